@@ -1,0 +1,44 @@
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RUNTIME := $(TARGET)/release
+SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/nested/run benches/run
+
+.PHONY: build demo test lint bench install uninstall clean
+.NOTPARALLEL:
+
+# Leaves the executable, the agent and the kernel side by side in target/release.
+build: setup-build
+	kernel=$$(core/guest/kernel/build) && install -D -C -m 644 "$$kernel" $(RUNTIME)/cloche-kernel
+	cargo rustc --locked --package cloche-guest --profile guest -- -C target-feature=+crt-static -C relocation-model=static
+	install -C -m 755 $(TARGET)/guest/cloche-guest $(RUNTIME)/cloche-agent
+	cargo build --locked --release
+
+demo: setup-demo build
+	$(RUNTIME)/cloche-demo
+
+test: setup-test build lint
+	tests/run $(RUNTIME)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --all-targets -- --deny warnings
+	shellcheck $(SCRIPTS)
+
+bench: setup-bench build
+	benches/run $(RUNTIME)
+
+install: build
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib/cloche $(RUNTIME)/cloche $(RUNTIME)/cloche-agent
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/cloche $(RUNTIME)/cloche-kernel
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/cloche LICENSE core/guest/kernel/README.md
+	install -d $(DESTDIR)$(PREFIX)/bin
+	ln -sf ../lib/cloche/cloche $(DESTDIR)$(PREFIX)/bin/cloche
+
+uninstall:
+	rm -rf $(DESTDIR)$(PREFIX)/bin/cloche $(DESTDIR)$(PREFIX)/lib/cloche $(DESTDIR)$(PREFIX)/share/doc/cloche
+
+clean:
+	cargo clean
+
+setup-%:
+	@scripts/setup $*

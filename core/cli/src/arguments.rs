@@ -1,0 +1,81 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser};
+
+/// Run code that nobody has read in a microVM that reaches only what you allow
+#[derive(Parser)]
+#[command(name = "cloche", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub subcommand: Subcommand,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Run one command in a fresh sandbox
+    #[command(
+        after_help = "Exits with the command's status: 124 after a time-out, 125 if cloche itself fails,\n\
+                            126 if the command cannot be run, 127 if it is not found, 128+N after signal N."
+    )]
+    Run(Box<Run>),
+    /// Show what this machine can run, and how to fix what it cannot
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+/// Values stay text here: the library reads them, so that every front end gives the same errors.
+#[derive(Args)]
+pub struct Run {
+    /// The image; `host` is this machine's /usr [default: host]
+    #[arg(short, long, value_name = "REF")]
+    pub image: Option<String>,
+    /// krun or qemu [default: $CLOCHE_ENGINE, else krun where it works]
+    #[arg(long)]
+    pub engine: Option<String>,
+    /// Allow a host: example.com, '*.example.com:8443', 10.0.0.0/24:22
+    #[arg(long, value_name = "RULE")]
+    pub allow: Vec<String>,
+    /// Deny a host, whatever allows it
+    #[arg(long, value_name = "RULE")]
+    pub deny: Vec<String>,
+    /// Send your $NAME to these hosts; the guest gets a placeholder
+    #[arg(long, value_name = "NAME@HOST[:PORT][,...]")]
+    pub secret: Vec<String>,
+    /// Dial this address for this name, private or not; allows nothing
+    #[arg(long, value_name = "NAME=ADDRESS")]
+    pub resolve: Vec<String>,
+    /// Also trust this CA for upstream servers
+    #[arg(long, value_name = "FILE")]
+    pub upstream_ca: Vec<PathBuf>,
+    /// Set a variable, or pass on your own
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Run as this user [default: root]
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    pub user: Option<String>,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    pub tty: bool,
+    /// Virtual CPUs [default: 1]
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<u32>,
+    /// Memory, which also holds the files that the guest writes [default: 512M]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<String>,
+    /// Kill the command after this long: 30s, 10m
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<String>,
+    /// End a guest that takes this long to boot or answer [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    pub guest_timeout: Option<String>,
+    /// Append the gateway's decisions to this file
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}

@@ -1,0 +1,68 @@
+//! The `cloche` executable: the command line, and also the supervisor and the engine, which are
+//! this program started afresh.
+
+mod arguments;
+mod attach;
+mod doctor;
+mod report;
+mod run;
+
+use std::ffi::OsStr;
+use std::io;
+use std::process::exit;
+
+use clap::Parser;
+use cloche::Error;
+use cloche_protocol::control::SUPERVISOR_ARGUMENT;
+use tracing_subscriber::fmt::format::FmtSpan;
+
+use crate::arguments::{Arguments, Subcommand};
+use crate::report::FAILED;
+
+fn main() {
+    let mut arguments = std::env::args_os().skip(1);
+    let (role, detail) = (arguments.next(), arguments.next());
+    let detail = detail.as_deref().and_then(OsStr::to_str).unwrap_or_default();
+    let status = match role.as_deref().and_then(OsStr::to_str) {
+        // SAFETY: this is the start of `main`: there is one thread, and no descriptor is owned.
+        Some(cloche_engine::process::ARGUMENT) => {
+            unsafe { cloche_engine::process::main(detail) }.map(|never| match never {})
+        }
+        // SAFETY: as above.
+        Some(SUPERVISOR_ARGUMENT) => unsafe { cloche_platform::supervisor::prepare() }.and_then(|()| {
+            let owner = detail.parse().map_err(io::Error::other)?;
+            block_on(cloche_supervisor::supervise(owner))?.map(|()| 0)
+        }),
+        _ => command_line(),
+    };
+    exit(status.unwrap_or_else(|error| report::failure(&Error::io("go on", error))).into());
+}
+
+fn command_line() -> io::Result<u8> {
+    match Arguments::try_parse() {
+        Ok(Arguments { subcommand: Subcommand::Run(arguments) }) => block_on(run::run(*arguments)),
+        Ok(Arguments { subcommand: Subcommand::Doctor { json } }) => block_on(doctor::doctor(json)),
+        Err(message) => {
+            let _ = message.print();
+            Ok(if message.use_stderr() { FAILED } else { 0 })
+        }
+    }
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    if let Some(level) =
+        std::env::var("CLOCHE_LOG").ok().and_then(|level| level.parse::<tracing::Level>().ok())
+    {
+        tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_span_events(FmtSpan::CLOSE)
+            .with_writer(io::stderr)
+            .init();
+    }
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+    let result = runtime.block_on(future);
+    // A thread may be stuck in a read of stdin, or in a name look-up.
+    runtime.shutdown_background();
+    Ok(result)
+}

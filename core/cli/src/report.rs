@@ -1,0 +1,46 @@
+//! cloche's own words, which go to stderr.
+
+use std::fmt::Display;
+
+use cloche::{Denial, Error, ErrorCode};
+
+/// The exit status when cloche itself fails.
+pub const FAILED: u8 = 125;
+const DENIALS_SHOWN: usize = 10;
+
+pub fn say(text: impl Display) {
+    write(&format!("cloche: {text}\n"));
+}
+
+/// Prints an error, and gives the exit status for it.
+pub fn failure(error: &Error) -> u8 {
+    let mut text = format!("error: {error}\n\n");
+    if let Some(console) = error.console() {
+        text += "the end of the guest's console:\n";
+        text.extend(console.lines().map(|line| format!("  | {line}\n")));
+        text += "\n";
+    }
+    write(&format!("{text}hint: {}\n", error.hint()));
+    match error.code() {
+        ErrorCode::CommandNotExecutable => 126,
+        ErrorCode::CommandNotFound => 127,
+        _ => FAILED,
+    }
+}
+
+pub fn denials(denials: &[Denial]) {
+    for denial in denials.iter().take(DENIALS_SHOWN) {
+        match denial.allowing_flag() {
+            Some(flag) => say(format_args!("denied {denial}; to allow it: {flag}")),
+            None => say(format_args!("denied {denial}")),
+        }
+    }
+    if denials.len() > DENIALS_SHOWN {
+        say("more was denied; `--log FILE` records it all");
+    }
+}
+
+/// Unlike `eprint!`, this does not panic when nobody reads.
+fn write(text: &str) {
+    let _ = cloche_platform::terminal::write_output(true, text.as_bytes());
+}

@@ -1,0 +1,98 @@
+//! `cloche run`.
+
+use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
+
+use cloche::units::{parse_duration, parse_mebibytes};
+use cloche::{Command, Error, ErrorCode, Result, Sandbox, SandboxBuilder, Secret};
+use cloche_platform::machine::{from_guest_bytes, guest_bytes};
+use cloche_platform::terminal::{Notice, Notices};
+
+use crate::arguments::Run;
+use crate::{attach, report};
+
+pub async fn run(arguments: Run) -> u8 {
+    try_run(arguments).await.unwrap_or_else(|error| report::failure(&error))
+}
+
+async fn try_run(arguments: Run) -> Result<u8> {
+    let mut notices = Notices::watch().map_err(|error| Error::io("watch for signals", error))?;
+    let mut creating = Box::pin(builder(&arguments)?.create());
+    let mut sandbox = loop {
+        tokio::select! {
+            sandbox = &mut creating => break sandbox?,
+            // There is no command yet to pass it to.
+            notice = notices.next() => if let Notice::Signal(signal) = notice {
+                return Ok(128 + signal);
+            }
+        }
+    };
+    sandbox.info().notices.iter().for_each(report::say);
+
+    let command = Command::new(&arguments.command).stdin_piped();
+    let ended = attach::run(&sandbox, command, arguments.tty, &mut notices).await;
+    let closed = sandbox.close().await;
+    report::denials(&sandbox.denials());
+    let status = ended?;
+    closed.map(|()| status)
+}
+
+fn builder(arguments: &Run) -> Result<SandboxBuilder> {
+    let mut builder = Sandbox::builder();
+    builder = arguments.image.iter().fold(builder, SandboxBuilder::image);
+    builder = arguments.allow.iter().fold(builder, SandboxBuilder::allow);
+    builder = arguments.deny.iter().fold(builder, SandboxBuilder::deny);
+    builder = arguments.secret.iter().map(|text| Secret::parse(text)).fold(builder, SandboxBuilder::secret);
+    builder = arguments.upstream_ca.iter().fold(builder, SandboxBuilder::upstream_ca);
+    builder = arguments.user.iter().fold(builder, SandboxBuilder::user);
+    builder = arguments.cpus.into_iter().fold(builder, SandboxBuilder::cpus);
+    builder = arguments.log.iter().fold(builder, SandboxBuilder::log);
+    if let Some(engine) = &arguments.engine {
+        builder = builder.engine(engine.parse()?);
+    }
+    if let Some(memory) = &arguments.memory {
+        builder = builder.memory_mib(of_flag("--memory", parse_mebibytes(memory))?);
+    }
+    if let Some(timeout) = &arguments.timeout {
+        builder = builder.timeout(of_flag("--timeout", parse_duration(timeout))?);
+    }
+    if let Some(timeout) = &arguments.guest_timeout {
+        builder = builder.guest_timeout(of_flag("--guest-timeout", parse_duration(timeout))?);
+    }
+    for text in &arguments.resolve {
+        let (name, address) = resolution(text)?;
+        builder = builder.resolve(name, address);
+    }
+    for text in &arguments.env {
+        let (name, value) = variable(text)?;
+        builder = builder.env(name, value);
+    }
+    Ok(builder)
+}
+
+fn of_flag<T>(flag: &str, result: Result<T>) -> Result<T> {
+    result.map_err(|error| Error::new(error.code(), format!("{flag}: {error}"), error.hint()))
+}
+
+fn resolution(text: &str) -> Result<(&str, IpAddr)> {
+    let parsed = text.split_once('=').and_then(|(name, address)| {
+        let address = address.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(address);
+        Some((name, address.parse().ok()?))
+    });
+    parsed.ok_or_else(|| {
+        let message = format!("--resolve: `{}` is not a name and an address", text.escape_debug());
+        Error::new(ErrorCode::InvalidArgument, message, "write `--resolve api.test=127.0.0.1`, with no port")
+    })
+}
+
+fn variable(text: &OsStr) -> Result<(String, OsString)> {
+    let bytes = guest_bytes(text);
+    let mut parts = bytes.splitn(2, |byte| *byte == b'=');
+    let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+    let value = parts.next().map(from_guest_bytes).or_else(|| std::env::var_os(&name)).ok_or_else(|| {
+        let name = name.escape_debug();
+        let hint = format!("export it, or give its value: `-e {name}=...`");
+        Error::new(ErrorCode::InvalidArgument, format!("-e: the variable `{name}` is not set"), hint)
+    })?;
+    Ok((name, value))
+}

@@ -1,0 +1,169 @@
+//! The library's end of the control link: sorts the supervisor's messages by command.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use cloche_protocol::command::{CommandId, CommandSpec, ToCommand};
+use cloche_protocol::control::{CommandEvent, FromSupervisor, ToSupervisor};
+use cloche_protocol::transport::{Outbox, Reader};
+use cloche_protocol::window::Window;
+use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+
+use crate::{Denial, Error, ErrorCode, Result};
+
+pub struct Connection {
+    outbox: Outbox,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    last_id: CommandId,
+    streams: HashMap<CommandId, Stream>,
+    denials: Vec<Denial>,
+    /// Why the sandbox is gone, once it is.
+    ended: Option<Error>,
+}
+
+struct Stream {
+    /// Bounded by the output window.
+    events: mpsc::UnboundedSender<CommandEvent>,
+    stdin: Window,
+    writer: Option<Waker>,
+    stopped: bool,
+}
+
+impl Connection {
+    pub fn new(outbox: Outbox, denials: Vec<Denial>) -> Arc<Self> {
+        Arc::new(Self { outbox, state: Mutex::new(State { denials, ..State::default() }) })
+    }
+
+    /// Runs until the link closes. However that happens, all that wait are told.
+    pub async fn listen(self: Arc<Self>, mut messages: Reader<impl AsyncRead + Unpin>) {
+        struct Farewell(Arc<Connection>);
+        impl Drop for Farewell {
+            fn drop(&mut self) {
+                self.0.end(supervisor_lost());
+            }
+        }
+        let this = Farewell(self);
+        while let Ok(Some(message)) = messages.receive().await {
+            match message {
+                FromSupervisor::Command(id, event) => this.0.deliver(id, event),
+                FromSupervisor::Denied(denial) => this.0.state().denials.push(denial),
+                FromSupervisor::Ended(error) => this.0.end(error),
+                FromSupervisor::Ready(_) => {}
+            }
+        }
+    }
+
+    pub fn start(&self, spec: CommandSpec) -> Result<(CommandId, mpsc::UnboundedReceiver<CommandEvent>)> {
+        let mut state = self.state();
+        if let Some(error) = &state.ended {
+            return Err(error.clone());
+        }
+        state.last_id += 1;
+        let (id, (events, receiver)) = (state.last_id, mpsc::unbounded_channel());
+        state.streams.insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: false });
+        self.send(id, ToCommand::Start(spec.into()));
+        Ok((id, receiver))
+    }
+
+    pub fn send(&self, id: CommandId, message: ToCommand) {
+        self.outbox.send(&ToSupervisor::Command(id, message));
+    }
+
+    /// Sends as much of `bytes` as the window has room for.
+    pub fn poll_write(&self, id: CommandId, context: &Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let mut state = self.state();
+        let Some(stream) = state.streams.get_mut(&id).filter(|stream| !stream.stopped) else {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        };
+        let length = bytes.len().min(stream.stdin.room());
+        if length == 0 && !bytes.is_empty() {
+            stream.writer = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        if length > 0 && stream.stdin.spend(length).is_ok() {
+            self.send(id, ToCommand::Stdin(bytes[..length].to_vec().into()));
+        }
+        Poll::Ready(Ok(length))
+    }
+
+    pub fn is_running(&self, id: CommandId) -> bool {
+        self.state().streams.get(&id).is_some_and(|stream| !stream.stopped)
+    }
+
+    pub fn denials(&self) -> Vec<Denial> {
+        self.state().denials.clone()
+    }
+
+    /// Why a command's events ran out.
+    pub fn why_ended(&self) -> Error {
+        self.state().ended.clone().unwrap_or_else(closed)
+    }
+
+    /// The first cause is kept, except that any cause beats the owner's own closing.
+    pub fn end(&self, cause: Error) {
+        let mut state = self.state();
+        let is_news = |known: &Error| *known == closed() && cause != supervisor_lost();
+        if state.ended.as_ref().is_none_or(is_news) {
+            state.ended = Some(cause);
+        }
+        state.streams.clear();
+    }
+
+    fn deliver(&self, id: CommandId, event: CommandEvent) {
+        let mut state = self.state();
+        let Some(stream) = state.streams.get_mut(&id) else { return };
+        match event {
+            CommandEvent::StdinCredit(credit) => {
+                let _ = stream.stdin.refund(credit);
+                stream.wake_writer();
+            }
+            CommandEvent::Stopped => {
+                stream.stopped = true;
+                stream.wake_writer();
+            }
+            CommandEvent::Started | CommandEvent::Output(..) => drop(stream.events.send(event)),
+            CommandEvent::Failed(_) | CommandEvent::Exited { .. } => {
+                let _ = stream.events.send(event);
+                state.streams.remove(&id);
+            }
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Stream {
+    fn wake_writer(&mut self) {
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.wake_writer();
+    }
+}
+
+pub fn closed() -> Error {
+    Error::new(
+        ErrorCode::Closed,
+        "the sandbox was closed",
+        "keep the `Sandbox` until its commands have ended",
+    )
+}
+
+pub fn supervisor_lost() -> Error {
+    let hint = "something killed it, or the tokio runtime that made the sandbox has shut down";
+    Error::new(ErrorCode::GuestCrashed, "the sandbox's supervisor is gone", hint)
+}

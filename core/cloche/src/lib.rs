@@ -1,0 +1,56 @@
+//! Run code that nobody has read in a microVM. It reaches only the hosts that a rule allows, and
+//! uses credentials that it can never read.
+//!
+//! ```no_run
+//! use cloche::{Sandbox, Secret};
+//!
+//! # async fn example() -> cloche::Result<()> {
+//! let sandbox = Sandbox::builder()
+//!     .allow("example.com")
+//!     .secret(Secret::from_env("GH_TOKEN").host("api.github.com"))
+//!     .create()
+//!     .await?;
+//! let output = sandbox.exec(["python3", "-c", "print(6 * 7)"]).await?;
+//! assert_eq!(output.stdout, b"42\n");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! There is no daemon. Each sandbox has a supervisor, a child of this process, which ends when the
+//! [`Sandbox`] is dropped or this process ends, however that happens. The library needs a tokio
+//! runtime with I/O and time enabled.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod builder;
+mod command;
+mod connection;
+mod process;
+mod runtime;
+mod sandbox;
+mod secret;
+pub mod units;
+
+pub use builder::SandboxBuilder;
+pub use cloche_policy::{Denial, Reason};
+pub use cloche_protocol::command::{Channel, TerminalSize};
+pub use cloche_protocol::control::{Engine, Jail, JailGap, Runtime, SandboxInfo};
+pub use cloche_protocol::{Error, ErrorCode};
+pub use command::Command;
+pub use process::{Control, Event, ExitStatus, Output, Process, Signal, Stdin};
+pub use runtime::find_runtime;
+pub use sandbox::Sandbox;
+pub use secret::Secret;
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Error::new(ErrorCode::InvalidArgument, message, hint)
+}
+
+/// A caller's text, as an error may quote it.
+fn quoted(text: impl AsRef<std::ffi::OsStr>) -> String {
+    format!("`{}`", cloche_policy::printable(text.as_ref().as_encoded_bytes(), 300))
+}

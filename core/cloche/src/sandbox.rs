@@ -1,0 +1,150 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloche_platform::supervisor;
+use cloche_protocol::control::{FromSupervisor, SUPERVISOR_ARGUMENT, SandboxSpec};
+use cloche_protocol::frame::HOST_LIMIT;
+use cloche_protocol::transport::{self, Outbox, Reader};
+use cloche_protocol::{Hello, VERSION};
+use tokio::task::JoinHandle;
+
+use crate::command::Defaults;
+use crate::connection::{self, Connection, supervisor_lost};
+use crate::{Command, Denial, Error, Output, Process, Result, SandboxBuilder, SandboxInfo};
+
+/// How long a supervisor gets to end by itself before it is killed.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
+/// The supervisor gets no other variable of its owner's.
+const INHERITED: [&str; 4] = ["PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "CLOCHE_LOG"];
+
+/// A running guest. Dropping it ends the guest and its commands, and leaves nothing behind.
+pub struct Sandbox {
+    info: SandboxInfo,
+    defaults: Defaults,
+    connection: Arc<Connection>,
+    listener: Option<JoinHandle<()>>,
+    supervisor: Supervisor,
+}
+
+/// Ends the process when dropped, also if `create` fails or is cancelled.
+struct Supervisor(Option<supervisor::Process>);
+
+impl Sandbox {
+    /// Starts describing a sandbox.
+    pub fn builder() -> SandboxBuilder {
+        SandboxBuilder::default()
+    }
+
+    /// Runs a command to its end, and collects its output. A status other than zero is no error.
+    /// Cancelling the call kills the command.
+    pub async fn exec(&self, command: impl Into<Command>) -> Result<Output> {
+        self.spawn(command).await?.output().await
+    }
+
+    /// Starts a command, whose output is then read as it comes.
+    #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
+    pub async fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
+        let command = command.into();
+        Process::start(self.connection.clone(), command.spec(&self.defaults)?, command).await
+    }
+
+    /// Its id, its engine and its jail.
+    pub fn info(&self) -> &SandboxInfo {
+        &self.info
+    }
+
+    /// What the gateway has denied so far: the first 256 distinct denials. The log has them all.
+    pub fn denials(&self) -> Vec<Denial> {
+        self.connection.denials()
+    }
+
+    /// Ends the sandbox, and waits until its processes are gone and its log is complete. It fails
+    /// if the sandbox had failed. Closing it again does nothing more.
+    #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
+    pub async fn close(&mut self) -> Result<()> {
+        self.connection.end(connection::closed());
+        self.supervisor.end().await;
+        if let Some(listener) = self.listener.take() {
+            let _ = listener.await;
+        }
+        Some(self.connection.why_ended()).filter(|cause| *cause != connection::closed()).map_or(Ok(()), Err)
+    }
+
+    pub(crate) async fn start(spec: SandboxSpec, defaults: Defaults) -> Result<Self> {
+        let mut command = std::process::Command::new(&spec.runtime.executable);
+        command.arg(SUPERVISOR_ARGUMENT).env_clear();
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        let (process, control) =
+            supervisor::Process::spawn(command).map_err(|error| Error::io("start the supervisor", error))?;
+        let mut supervisor = Supervisor(Some(process));
+        let (messages, mut requests) = control.into_split();
+        let mut messages = Reader::new(messages, HOST_LIMIT);
+
+        let booted = async {
+            let Hello { protocol } = messages.receive().await.ok().flatten().ok_or_else(supervisor_lost)?;
+            if protocol != VERSION {
+                return Err(Error::version_mismatch("`cloche` executable", protocol));
+            }
+            transport::send(&mut requests, &spec).await.map_err(|_| supervisor_lost())?;
+            drop(spec);
+            let mut denials = Vec::new();
+            loop {
+                match messages.receive().await {
+                    Ok(Some(FromSupervisor::Ready(info))) => return Ok((info, denials)),
+                    Ok(Some(FromSupervisor::Denied(denial))) => denials.push(denial),
+                    Ok(Some(FromSupervisor::Ended(error))) => return Err(error),
+                    _ => return Err(supervisor_lost()),
+                }
+            }
+        };
+        let (info, denials) = match booted.await {
+            Ok(booted) => booted,
+            Err(error) => {
+                supervisor.end().await;
+                return Err(error);
+            }
+        };
+        for notice in &info.notices {
+            tracing::warn!("{notice}");
+        }
+        let connection = Connection::new(Outbox::spawn(requests).0, denials);
+        let listener = Some(tokio::spawn(connection.clone().listen(messages)));
+        Ok(Self { info, defaults, connection, listener, supervisor })
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.connection.end(connection::closed());
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Sandbox").field(&self.info).finish()
+    }
+}
+
+impl Supervisor {
+    async fn end(&mut self) {
+        if let Some(reap) = self.hang_up() {
+            let _ = tokio::task::spawn_blocking(reap).await;
+        }
+    }
+
+    fn hang_up(&mut self) -> Option<impl FnOnce() + use<>> {
+        let process = self.0.take()?;
+        process.hang_up();
+        Some(move || process.reap(SHUTDOWN_LIMIT))
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        // A thread, as there may be no runtime any more.
+        if let Some(reap) = self.hang_up() {
+            let _ = std::thread::Builder::new().name("cloche-reaper".into()).spawn(reap);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The archive that the kernel starts from: the agent, and a console for its errors.
+
+use std::io::{self, Write};
+
+use cpio::newc::{Builder, trailer};
+
+const FOLDER: u32 = 0o040_700;
+const PROGRAM: u32 = 0o100_755;
+const CHARACTER_DEVICE: u32 = 0o020_600;
+
+pub fn build(agent: &[u8]) -> io::Result<Vec<u8>> {
+    let entries = [
+        (Builder::new("root").mode(FOLDER), &[][..]),
+        (Builder::new("dev").mode(FOLDER), &[]),
+        (Builder::new("dev/console").mode(CHARACTER_DEVICE).rdev_major(5).rdev_minor(1), &[]),
+        (Builder::new("init").mode(PROGRAM), agent),
+    ];
+    let mut archive = Vec::with_capacity(agent.len() + 1024);
+    for (header, contents) in entries {
+        let mut entry = header.write(&mut archive, contents.len().try_into().map_err(io::Error::other)?);
+        entry.write_all(contents)?;
+        entry.finish()?;
+    }
+    trailer(archive)
+}

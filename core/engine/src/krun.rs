@@ -1,0 +1,138 @@
+//! libkrun, on the host's hypervisor. Nothing else in cloche names the `msb_krun` crate.
+
+use std::convert::Infallible;
+use std::ffi::c_char;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use cloche_platform::engine::{pass_on, path_of};
+use cloche_platform::jail::Inmate;
+use cloche_platform::machine::SYSTEM_FOLDER;
+use cloche_platform::{Unavailable, hypervisor, memory};
+use cloche_protocol::agent::{PORT_NAME, SHARE_TAG, ShareKind};
+use cloche_protocol::network::GUEST_MAC;
+use msb_krun::VmBuilder;
+use object::elf::{FileHeader64, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, ReadCache};
+
+use crate::{Engine, KERNEL_PARAMETERS, MachineSpec, Parts};
+
+const MIB: u64 = 1 << 20;
+/// Where libkrun's devices start. With more memory than this it lays out the guest differently.
+const DEVICE_GAP_MIB: u64 = 3328;
+
+pub struct Krun;
+
+/// The kernel's segments, then the initramfs, as they lie in the guest's memory.
+struct BootImage {
+    memory: &'static mut [u8],
+    address: u64,
+    entry: u64,
+}
+
+/// Waits here for libkrun to call [`krunfw_get_kernel`].
+static BOOT_IMAGE: Mutex<Option<BootImage>> = Mutex::new(None);
+
+impl Engine for Krun {
+    fn check(&self) -> Result<Option<PathBuf>, Unavailable> {
+        hypervisor::check().map(|()| None)
+    }
+
+    fn inmate(&self) -> Inmate {
+        Inmate::Hypervisor
+    }
+
+    fn share(&self) -> ShareKind {
+        ShareKind::VirtioFs
+    }
+
+    fn run(&self, spec: &MachineSpec, parts: Parts) -> io::Result<Infallible> {
+        let (image, initramfs) = BootImage::load(parts.kernel, parts.initramfs)?;
+        // Below the gap, libkrun adds the memory that it is asked for on top of the image.
+        let memory_mib = match u64::from(spec.memory_mib) {
+            asked @ ..=DEVICE_GAP_MIB => {
+                asked.saturating_sub((image.address + image.memory.len() as u64) / MIB)
+            }
+            asked => asked,
+        };
+        *BOOT_IMAGE.lock().map_err(|_| io::Error::other("a lock is poisoned"))? = Some(image);
+        let parameters =
+            format!("{KERNEL_PARAMETERS} 8250.nr_uarts=0 rootfstype=tmpfs initrdmem={initramfs}");
+        let agent = pass_on(parts.agent)?;
+        // With no vsock route and no socket hijacking, libkrun makes no vsock device.
+        let machine = VmBuilder::new()
+            .machine(|machine| {
+                let machine = machine.vcpus(spec.cpus).memory_mib(memory_mib as usize);
+                machine
+                    .enable_inet_hijack(false)
+                    .nested_virt(false)
+                    .balloon(false)
+                    .rng(false)
+                    .msb_metrics(false)
+            })
+            .kernel(|kernel| kernel.cmdline(&parameters).init_path("/init"))
+            .console(|console| console.output(path_of(2)).port(PORT_NAME, agent, agent))
+            .net(|network| network.mac(GUEST_MAC).unixstream(parts.network))
+            .fs(|share| share.tag(SHARE_TAG).path(SYSTEM_FOLDER));
+        machine.build().and_then(msb_krun::Vm::enter).map_err(io::Error::other)
+    }
+}
+
+impl BootImage {
+    /// libkrun takes no initramfs on x86-64, so it goes behind the kernel, which is told where.
+    /// Also returns that place, as the value of `initrdmem=`.
+    fn load(mut kernel: File, mut initramfs: File) -> io::Result<(Self, String)> {
+        let not_a_kernel = || io::Error::other("the kernel is not an x86-64 ELF file");
+        let headers = ReadCache::new(kernel.try_clone()?);
+        let header = FileHeader64::<LE>::parse(&headers).map_err(|_| not_a_kernel())?;
+        let segments = header.program_headers(LE, &headers).map_err(|_| not_a_kernel())?;
+        let segments = segments.iter().filter(|segment| segment.p_type(LE) == PT_LOAD);
+        let address = segments.clone().map(|segment| segment.p_paddr(LE)).min().ok_or_else(not_a_kernel)?;
+        let end =
+            segments.clone().map(|segment| segment.p_paddr(LE).saturating_add(segment.p_memsz(LE))).max();
+        // The kernel claims its last huge page whole.
+        let end = end.filter(|end| *end < 64 * MIB).ok_or_else(not_a_kernel)?.next_multiple_of(2 * MIB);
+        let initramfs_length = initramfs.metadata()?.len();
+
+        let memory = memory::pages((end - address + initramfs_length.next_multiple_of(MIB)) as usize)?;
+        let mut copy = |file: &mut File, from: u64, to: u64, length: u64| {
+            let place =
+                memory.get_mut((to - address) as usize..).and_then(|rest| rest.get_mut(..length as usize));
+            file.seek(SeekFrom::Start(from))?;
+            file.read_exact(place.ok_or_else(not_a_kernel)?)
+        };
+        for segment in segments {
+            copy(&mut kernel, segment.p_offset(LE), segment.p_paddr(LE), segment.p_filesz(LE))?;
+        }
+        copy(&mut initramfs, 0, end, initramfs_length)?;
+        Ok((Self { memory, address, entry: header.e_entry(LE) }, format!("{end:#x},{initramfs_length}")))
+    }
+}
+
+/// Stands in for libkrunfw, the library that libkrun otherwise takes its kernel from.
+///
+/// # Safety
+///
+/// The last three pointers must be valid for writes.
+// SAFETY: libkrunfw is not linked, so nothing else has this name.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn krunfw_get_kernel(
+    _path: *const c_char,
+    address: *mut u64,
+    entry: *mut u64,
+    size: *mut usize,
+) -> *mut c_char {
+    let Some(image) = BOOT_IMAGE.lock().ok().and_then(|mut image| image.take()) else {
+        return std::ptr::null_mut();
+    };
+    // SAFETY: by this function's contract.
+    unsafe {
+        address.write(image.address);
+        entry.write(image.entry);
+        size.write(image.memory.len());
+    }
+    image.memory.as_mut_ptr().cast()
+}

@@ -1,0 +1,66 @@
+//! QEMU's emulated `microvm`, for hosts without hardware virtualisation.
+
+use std::convert::Infallible;
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+
+use cloche_platform::Unavailable;
+use cloche_platform::engine::{become_program, pass_on, path_of};
+use cloche_platform::jail::Inmate;
+use cloche_platform::machine::{self, SYSTEM_FOLDER, TscMeter};
+use cloche_protocol::agent::{PORT_NAME, SHARE_TAG, ShareKind};
+use cloche_protocol::network::GUEST_MAC;
+
+use crate::{Engine, KERNEL_PARAMETERS, MachineSpec, Parts};
+
+const PROGRAM: &str = "qemu-system-x86_64";
+
+pub struct Qemu;
+
+impl Engine for Qemu {
+    fn check(&self) -> Result<Option<PathBuf>, Unavailable> {
+        let problem = match machine::find_program(PROGRAM) {
+            Some(path) if path.starts_with(SYSTEM_FOLDER) => return Ok(Some(path)),
+            Some(path) => {
+                format!("{} is outside {SYSTEM_FOLDER}, which is all that the jail holds", path.display())
+            }
+            None => format!("{PROGRAM} is not on PATH"),
+        };
+        Err(Unavailable::new(problem, format!("run `{}`", machine::qemu_install_command())))
+    }
+
+    fn inmate(&self) -> Inmate {
+        Inmate::Emulator
+    }
+
+    fn share(&self) -> ShareKind {
+        ShareKind::Plan9
+    }
+
+    fn run(&self, spec: &MachineSpec, parts: Parts) -> io::Result<Infallible> {
+        let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
+        // Told both clocks' rates, the kernel need not measure them, which on a busy host fails.
+        let parameters = format!(
+            "{KERNEL_PARAMETERS} console=ttyS0 reboot=t tsc=reliable tsc_early_khz={} lapic_khz=1000000",
+            TscMeter::start().kilohertz()
+        );
+        let mut qemu = Command::new(spec.choice.program.as_ref().ok_or(io::ErrorKind::NotFound)?);
+        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"])
+            .args(["-accel", "tcg,tb-size=256", "-machine", "microvm,acpi=off"])
+            // The emulator copies strings a byte at a time, so it must not claim to be fast at that.
+            .args(["-cpu", "max,-erms,-fsrm,-svm"])
+            .args(["-smp", &spec.cpus.to_string(), "-m", &spec.memory_mib.to_string()])
+            .args(["-kernel", &path_of(pass_on(parts.kernel)?), "-append", &parameters])
+            .args(["-initrd", &path_of(pass_on(parts.initramfs)?)])
+            .args(["-global", "virtio-mmio.force-legacy=false"])
+            .args(["-device", "virtio-serial-device,max_ports=2"])
+            .args(["-chardev", &format!("socket,id=agent,fd={}", pass_on(parts.agent)?)])
+            .args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")])
+            .args(["-netdev", &format!("socket,id=net,fd={}", pass_on(parts.network)?)])
+            .args(["-device", &format!("virtio-net-device,netdev=net,mac={mac},ctrl_vq=off,ctrl_guest_offloads=off,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,ctrl_mac_addr=off,guest_announce=off")])
+            .args(["-fsdev", &format!("local,id=share,path={SYSTEM_FOLDER},security_model=none,readonly=on,multidevs=remap")])
+            .args(["-device", &format!("virtio-9p-device,fsdev=share,mount_tag={SHARE_TAG}")]);
+        Err(become_program(qemu))
+    }
+}

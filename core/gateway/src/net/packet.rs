@@ -1,0 +1,121 @@
+//! Sorts the guest's frames, and answers those that are not TCP.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use cloche_protocol::network::{GATEWAY, GATEWAY_MAC, GUEST, GUEST_MAC};
+use smoltcp::phy::ChecksumCapabilities;
+use smoltcp::wire::{
+    ArpOperation, ArpPacket, ArpRepr, EthernetAddress, EthernetFrame, EthernetProtocol, Icmpv4DstUnreachable,
+    Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket, UdpPacket, UdpRepr,
+};
+
+use super::wire::Wire;
+
+const DNS_PORT: u16 = 53;
+
+/// Tells one TCP connection from another.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Ends {
+    pub guest_port: u16,
+    pub remote: SocketAddrV4,
+}
+
+pub enum Packet<'a> {
+    WhoHasGateway { asker: Ipv4Addr },
+    Dns { from: u16, query: &'a [u8] },
+    Tcp { ends: Ends, opens: bool, ip: &'a [u8] },
+    Other { header: Ipv4Repr, payload: &'a [u8], port: u16 },
+}
+
+impl<'a> Packet<'a> {
+    /// `None` for what is dropped without a word: damaged, fragmented, spoofed, or not IPv4.
+    pub fn parse(frame: &'a [u8]) -> Option<Self> {
+        let frame = EthernetFrame::new_checked(frame).ok()?;
+        match frame.ethertype() {
+            EthernetProtocol::Ipv4 => Self::parse_ip(frame.payload()),
+            EthernetProtocol::Arp => {
+                match ArpRepr::parse(&ArpPacket::new_checked(frame.payload()).ok()?).ok()? {
+                    ArpRepr::EthernetIpv4 {
+                        operation: ArpOperation::Request,
+                        source_protocol_addr: asker,
+                        target_protocol_addr: GATEWAY,
+                        ..
+                    } => Some(Self::WhoHasGateway { asker }),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    fn parse_ip(ip: &'a [u8]) -> Option<Self> {
+        let packet = Ipv4Packet::new_checked(ip).ok()?;
+        let header = Ipv4Repr::parse(&packet, &ChecksumCapabilities::default()).ok()?;
+        if header.src_addr != GUEST || packet.more_frags() || packet.frag_offset() != 0 {
+            return None;
+        }
+        let payload = packet.payload();
+        match header.next_header {
+            IpProtocol::Tcp => {
+                let tcp = TcpPacket::new_checked(payload).ok()?;
+                let ends = Ends {
+                    guest_port: tcp.src_port(),
+                    remote: SocketAddrV4::new(header.dst_addr, tcp.dst_port()),
+                };
+                Some(Self::Tcp { ends, opens: tcp.syn() && !tcp.ack(), ip })
+            }
+            IpProtocol::Udp => {
+                let udp = UdpPacket::new_checked(payload).ok()?;
+                Some(match (header.dst_addr, udp.dst_port()) {
+                    (GATEWAY, DNS_PORT) => Self::Dns { from: udp.src_port(), query: udp.payload() },
+                    (_, port) => Self::Other { header, payload, port },
+                })
+            }
+            // The guest's own error about a late DNS reply: errors get no answer.
+            IpProtocol::Icmp if header.dst_addr == GATEWAY && payload.first() == Some(&3) => None,
+            _ => Some(Self::Other { header, payload, port: 0 }),
+        }
+    }
+}
+
+pub fn answer_arp(wire: &mut Wire, asker: Ipv4Addr) {
+    let reply = ArpRepr::EthernetIpv4 {
+        operation: ArpOperation::Reply,
+        source_hardware_addr: EthernetAddress(GATEWAY_MAC),
+        source_protocol_addr: GATEWAY,
+        target_hardware_addr: EthernetAddress(GUEST_MAC),
+        target_protocol_addr: asker,
+    };
+    reply.emit(&mut ArpPacket::new_unchecked(wire.frame(EthernetProtocol::Arp, reply.buffer_len())));
+}
+
+pub fn answer_dns(wire: &mut Wire, port: u16, reply: &[u8]) {
+    let udp = UdpRepr { src_port: DNS_PORT, dst_port: port };
+    let mut packet =
+        UdpPacket::new_unchecked(ip_packet(wire, IpProtocol::Udp, udp.header_len() + reply.len()));
+    let fill = |payload: &mut [u8]| payload.copy_from_slice(reply);
+    udp.emit(
+        &mut packet,
+        &GATEWAY.into(),
+        &GUEST.into(),
+        reply.len(),
+        fill,
+        &ChecksumCapabilities::default(),
+    );
+}
+
+/// Says "prohibited" at once, so that the sender need not wait for a time-out.
+pub fn refuse(wire: &mut Wire, header: Ipv4Repr, payload: &[u8]) {
+    let data = &payload[..payload.len().min(8)];
+    let error = Icmpv4Repr::DstUnreachable { reason: Icmpv4DstUnreachable::CommProhibited, header, data };
+    let mut packet = Icmpv4Packet::new_unchecked(ip_packet(wire, IpProtocol::Icmp, error.buffer_len()));
+    error.emit(&mut packet, &ChecksumCapabilities::default());
+}
+
+/// Queues a packet from the gateway to the guest, and gives its payload to fill in.
+fn ip_packet(wire: &mut Wire, next_header: IpProtocol, payload_len: usize) -> &mut [u8] {
+    let header = Ipv4Repr { src_addr: GATEWAY, dst_addr: GUEST, next_header, payload_len, hop_limit: 64 };
+    let bytes = wire.frame(EthernetProtocol::Ipv4, header.buffer_len() + payload_len);
+    header.emit(&mut Ipv4Packet::new_unchecked(&mut *bytes), &ChecksumCapabilities::default());
+    &mut bytes[header.buffer_len()..]
+}

@@ -1,0 +1,115 @@
+//! A guest's connection, as its task holds it.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use smoltcp::socket::tcp::{RecvError, Socket, State};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::Shared;
+use super::packet::Ends;
+use crate::lock;
+
+/// A connection that the guest is trying to open. Dropping it refuses it.
+pub struct Incoming {
+    shared: Arc<Shared>,
+    ends: Ends,
+}
+
+/// An accepted connection. Dropping it without a shutdown resets it.
+pub struct GuestStream(Incoming);
+
+impl Incoming {
+    pub(super) fn new(shared: Arc<Shared>, ends: Ends) -> Self {
+        Self { shared, ends }
+    }
+
+    pub fn accept(self) -> GuestStream {
+        lock(&self.shared.tcp).accept(self.ends);
+        self.shared.changed.notify_one();
+        GuestStream(self)
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        lock(&self.shared.tcp).release(self.ends);
+        self.shared.changed.notify_one();
+    }
+}
+
+impl GuestStream {
+    /// Acts on the socket once its handshake is over. Progress may give the driver something to send.
+    fn with_socket<T>(
+        &self,
+        wait: impl FnOnce(&mut Socket),
+        act: impl FnOnce(&mut Socket) -> Option<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let mut tcp = lock(&self.0.shared.tcp);
+        let Some(socket) = tcp.socket(self.0.ends) else { return Poll::Ready(Err(reset())) };
+        match (socket.state() != State::SynReceived).then(|| act(socket)).flatten() {
+            Some(result) => {
+                self.0.shared.changed.notify_one();
+                Poll::Ready(result)
+            }
+            None => {
+                wait(socket);
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl AsyncRead for GuestStream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let wanted = buffer.remaining();
+        let take = |bytes: &mut [u8]| {
+            let length = bytes.len().min(wanted);
+            buffer.put_slice(&bytes[..length]);
+            (length, length)
+        };
+        self.with_socket(
+            |socket| socket.register_recv_waker(context.waker()),
+            |socket| match socket.recv(take) {
+                Ok(0) if wanted > 0 => None,
+                Ok(_) | Err(RecvError::Finished) => Some(Ok(())),
+                Err(RecvError::InvalidState) => Some(Err(reset())),
+            },
+        )
+    }
+}
+
+impl AsyncWrite for GuestStream {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.with_socket(
+            |socket| socket.register_send_waker(context.waker()),
+            |socket| match socket.send_slice(bytes) {
+                Ok(0) if !bytes.is_empty() => None,
+                result => Some(result.map_err(|_| reset())),
+            },
+        )
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        std::task::ready!(
+            self.with_socket(|socket| socket.register_send_waker(context.waker()), |_| Some(Ok(())))
+        )?;
+        lock(&self.0.shared.tcp).close(self.0.ends);
+        self.0.shared.changed.notify_one();
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn reset() -> io::Error {
+    io::ErrorKind::ConnectionReset.into()
+}

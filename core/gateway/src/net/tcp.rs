@@ -1,0 +1,207 @@
+//! The guest's TCP connections. This does no I/O: packets come in, and frames queue on the wire.
+//!
+//! A SYN is held back until the connection has been decided and dialled, so the guest's `connect`
+//! succeeds only if the real one did.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloche_protocol::network::GATEWAY;
+use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
+use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use smoltcp::wire::{HardwareAddress, IpCidr};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::packet::Ends;
+use super::wire::Wire;
+
+pub const CONNECTION_LIMIT: usize = 2048;
+const RECEIVE_BUFFER: usize = 64 << 10;
+const SEND_BUFFER: usize = 128 << 10;
+/// A guest that has forgotten a connection answers the probe with a reset.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// How long data for a closed connection is dropped before it draws a reset, so that a client in
+/// the middle of an upload can still read why it was refused.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub struct Tcp {
+    pub wire: Wire,
+    interface: Interface,
+    sockets: SocketSet<'static>,
+    flows: HashMap<Ends, Flow>,
+    epoch: Instant,
+}
+
+pub enum Arrival {
+    Handled,
+    OverLimit,
+    /// A SYN is being held. The guest's reset of the connection will be notified.
+    New(Arc<Notify>),
+}
+
+struct Flow {
+    stage: Stage,
+    reset: Arc<Notify>,
+    /// Whether the gateway has sent all that it will.
+    closed: bool,
+    /// When its task let go of it.
+    released: Option<Instant>,
+}
+
+enum Stage {
+    Held(Vec<u8>),
+    Live(SocketHandle),
+    /// Out of the stack, whose timers would discard what is still unread.
+    Over(Box<Socket<'static>>),
+}
+
+impl Tcp {
+    pub fn new() -> Self {
+        let mut wire = Wire::default();
+        let config = Config::new(HardwareAddress::Ip);
+        let mut interface = Interface::new(config, &mut wire.device(None), smoltcp::time::Instant::ZERO);
+        interface.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(GATEWAY.into(), 30)]));
+        interface.set_any_ip(true);
+        Self {
+            wire,
+            interface,
+            sockets: SocketSet::new(Vec::new()),
+            flows: HashMap::new(),
+            epoch: Instant::now(),
+        }
+    }
+
+    pub fn receive(&mut self, ends: Ends, opens: bool, packet: &[u8]) -> Arrival {
+        match self.flows.get(&ends).map(|flow| &flow.stage) {
+            Some(Stage::Held(_) | Stage::Over(_)) => {}
+            None if opens && self.flows.len() < CONNECTION_LIMIT && packet.len() <= 1500 => {
+                let reset = Arc::new(Notify::new());
+                let flow = Flow {
+                    stage: Stage::Held(packet.to_vec()),
+                    reset: reset.clone(),
+                    closed: false,
+                    released: None,
+                };
+                self.flows.insert(ends, flow);
+                return Arrival::New(reset);
+            }
+            None => {
+                // Nothing listens, so this draws a reset.
+                self.inject(packet);
+                if opens {
+                    return Arrival::OverLimit;
+                }
+            }
+            Some(&Stage::Live(handle)) => self.inject_for(handle, packet),
+        }
+        Arrival::Handled
+    }
+
+    /// Answers a held SYN.
+    pub fn accept(&mut self, ends: Ends) {
+        let buffer = |size| SocketBuffer::new(vec![0; size]);
+        let mut socket = Socket::new(buffer(RECEIVE_BUFFER), buffer(SEND_BUFFER));
+        socket.set_nagle_enabled(false);
+        socket.set_ack_delay(None);
+        socket.set_keep_alive(Some(KEEP_ALIVE.into()));
+        // On port 0 this fails, and the socket stays closed.
+        let _ = socket.listen(ends.remote);
+        let Some(flow) = self.flows.get_mut(&ends) else { return };
+        let handle = self.sockets.add(socket);
+        if let Stage::Held(syn) = std::mem::replace(&mut flow.stage, Stage::Live(handle)) {
+            self.inject_for(handle, &syn);
+        }
+    }
+
+    pub fn socket(&mut self, ends: Ends) -> Option<&mut Socket<'static>> {
+        match &mut self.flows.get_mut(&ends)?.stage {
+            Stage::Held(_) => None,
+            Stage::Live(handle) => Some(self.sockets.get_mut(*handle)),
+            Stage::Over(socket) => Some(socket),
+        }
+    }
+
+    pub fn close(&mut self, ends: Ends) {
+        self.socket(ends).map(Socket::close);
+        self.flows.entry(ends).and_modify(|flow| flow.closed = true);
+    }
+
+    /// A held SYN is reset. What was written is still delivered, and then comes a reset, unless
+    /// the connection was closed in order.
+    pub fn release(&mut self, ends: Ends) {
+        let Some(flow) = self.flows.get_mut(&ends) else { return };
+        flow.released = Some(Instant::now());
+        if !matches!(flow.stage, Stage::Live(_))
+            && let Some(Flow { stage: Stage::Held(syn), .. }) = self.flows.remove(&ends)
+        {
+            self.inject(&syn);
+        }
+    }
+
+    /// Sends what is due, and says how long until more is.
+    pub fn poll(&mut self) -> Option<Duration> {
+        self.wind_down();
+        let now = self.now();
+        while self.interface.poll_egress(now, &mut self.wire.device(None), &mut self.sockets)
+            != PollResult::None
+        {}
+        if self.wire.is_full() {
+            // The driver polls again once it has written.
+            return None;
+        }
+        self.retire();
+        self.interface.poll_delay(now, &self.sockets).map(Into::into)
+    }
+
+    fn wind_down(&mut self) {
+        for flow in self.flows.values() {
+            let (Stage::Live(handle), Some(released)) = (&flow.stage, flow.released) else { continue };
+            let socket: &mut Socket = self.sockets.get_mut(*handle);
+            let still_sending = socket.can_recv() && released.elapsed() > LINGER;
+            while socket.can_recv() && socket.recv(|bytes| (bytes.len(), ())).is_ok() {}
+            if socket.send_queue() == 0 && (still_sending || !flow.closed) {
+                socket.abort();
+            }
+        }
+    }
+
+    /// The link loses nothing, so there is no need to wait in TIME-WAIT.
+    fn retire(&mut self) {
+        self.flows.retain(|_, flow| {
+            let Stage::Live(handle) = flow.stage else { return true };
+            if !matches!(self.sockets.get::<Socket>(handle).state(), State::Closed | State::TimeWait) {
+                return true;
+            }
+            let smoltcp::socket::Socket::Tcp(socket) = self.sockets.remove(handle);
+            flow.stage = Stage::Over(Box::new(socket));
+            if !flow.closed {
+                flow.reset.notify_one();
+            }
+            flow.released.is_none()
+        });
+    }
+
+    /// No socket may be left listening, or it would take a SYN that was not decided. smoltcp goes
+    /// back to that state when a handshake is reset.
+    fn inject_for(&mut self, handle: SocketHandle, packet: &[u8]) {
+        self.inject(packet);
+        let socket: &mut Socket = self.sockets.get_mut(handle);
+        if socket.is_listening() {
+            socket.abort();
+        }
+    }
+
+    fn inject(&mut self, packet: &[u8]) {
+        self.interface.poll_ingress_single(
+            self.now(),
+            &mut self.wire.device(Some(packet)),
+            &mut self.sockets,
+        );
+    }
+
+    fn now(&self) -> smoltcp::time::Instant {
+        smoltcp::time::Instant::ZERO + self.epoch.elapsed().into()
+    }
+}

@@ -1,0 +1,110 @@
+//! The link's framing, and the device that smoltcp sees. Each Ethernet frame follows its
+//! big-endian 32-bit length.
+
+use cloche_protocol::network::{GATEWAY_MAC, GUEST_MAC};
+use smoltcp::phy::{self, DeviceCapabilities, Medium};
+use smoltcp::time::Instant;
+use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetProtocol};
+
+const MTU: usize = 1500;
+/// More than any engine puts in a frame.
+const FRAME_LIMIT: usize = 128 << 10;
+/// With this much waiting for the guest, connections send no more.
+const FULL: usize = 256 << 10;
+/// With this much, nothing is read either, so a guest that never reads costs no more memory.
+const BACKED_UP: usize = 1 << 20;
+
+/// The engine announced a frame past the limit.
+pub struct Oversized;
+
+/// Calls `receive` for each whole frame, and gives the number of bytes used.
+pub fn split_frames(bytes: &[u8], mut receive: impl FnMut(&[u8])) -> Result<usize, Oversized> {
+    let mut rest = bytes;
+    while let Some((length, body)) = rest.split_first_chunk() {
+        let length = u32::from_be_bytes(*length) as usize;
+        if length > FRAME_LIMIT {
+            return Err(Oversized);
+        }
+        let Some((frame, after)) = body.split_at_checked(length) else { break };
+        receive(frame);
+        rest = after;
+    }
+    Ok(bytes.len() - rest.len())
+}
+
+/// The frames that wait for the guest.
+#[derive(Default)]
+pub struct Wire(Vec<u8>);
+
+impl Wire {
+    /// Queues a frame, and gives its payload to fill in.
+    pub fn frame(&mut self, protocol: EthernetProtocol, length: usize) -> &mut [u8] {
+        self.0.extend(((ETHERNET_HEADER_LEN + length) as u32).to_be_bytes());
+        self.0.extend(GUEST_MAC.into_iter().chain(GATEWAY_MAC).chain(u16::from(protocol).to_be_bytes()));
+        let start = self.0.len();
+        self.0.resize(start + length, 0);
+        &mut self.0[start..]
+    }
+
+    pub fn swap_outgoing(&mut self, empty: &mut Vec<u8>) {
+        std::mem::swap(&mut self.0, empty);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= FULL
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.0.len() >= BACKED_UP
+    }
+
+    /// The wire as a device of IP packets, with at most one to receive.
+    pub fn device<'a>(&'a mut self, incoming: Option<&'a [u8]>) -> Device<'a> {
+        Device { wire: self, incoming }
+    }
+}
+
+pub struct Device<'a> {
+    wire: &'a mut Wire,
+    incoming: Option<&'a [u8]>,
+}
+
+pub struct Received<'a>(&'a [u8]);
+
+impl phy::Device for Device<'_> {
+    type RxToken<'a>
+        = Received<'a>
+    where
+        Self: 'a;
+    type TxToken<'a>
+        = &'a mut Wire
+    where
+        Self: 'a;
+
+    fn receive(&mut self, _: Instant) -> Option<(Received<'_>, &mut Wire)> {
+        Some((Received(self.incoming.take()?), self.wire))
+    }
+
+    fn transmit(&mut self, _: Instant) -> Option<&mut Wire> {
+        (!self.wire.is_full()).then_some(self.wire)
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = MTU;
+        capabilities
+    }
+}
+
+impl phy::RxToken for Received<'_> {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+impl phy::TxToken for &mut Wire {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
+        write(self.frame(EthernetProtocol::Ipv4, length))
+    }
+}

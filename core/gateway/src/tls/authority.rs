@@ -1,0 +1,89 @@
+//! The sandbox's own CA. Its key never leaves the supervisor's memory.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use cloche_policy::Host;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, SanType,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::NoServerSessionStorage;
+use time::{Duration, OffsetDateTime};
+
+use crate::lock;
+
+const CACHE_LIMIT: usize = 256;
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    certificate: CertificateDer<'static>,
+    servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+}
+
+impl Authority {
+    pub fn new(sandbox: &str) -> Result<Self, rcgen::Error> {
+        let mut params = params(&format!("cloche sandbox {sandbox}"), Duration::days(3650));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let key = KeyPair::generate()?;
+        let certificate = params.self_signed(&key)?.into();
+        Ok(Self { issuer: Issuer::new(params, key), certificate, servers: Mutex::default() })
+    }
+
+    pub fn certificate(&self) -> &CertificateDer<'static> {
+        &self.certificate
+    }
+
+    /// The settings of a server with a certificate for `host` alone.
+    pub(super) fn server_for(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+        let mut servers = lock(&self.servers);
+        if let Some(server) = servers.get(host) {
+            return Ok(server.clone());
+        }
+        let (certificate, key) = self.issue(host).map_err(io::Error::other)?;
+        let mut server = ServerConfig::builder_with_provider(super::provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|server| server.with_no_client_auth().with_single_cert(vec![certificate], key.into()))
+            .map_err(io::Error::other)?;
+        server.alpn_protocols = vec![super::HTTP_1_1.to_vec(), b"http/1.0".to_vec()];
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.send_tls13_tickets = 0;
+        if servers.len() == CACHE_LIMIT {
+            servers.clear();
+        }
+        Ok(servers.entry(host.clone()).or_insert(Arc::new(server)).clone())
+    }
+
+    fn issue(
+        &self,
+        host: &Host,
+    ) -> Result<(CertificateDer<'static>, PrivatePkcs8KeyDer<'static>), rcgen::Error> {
+        // Clients go by the alternative name; a common name holds only 64 characters.
+        let mut params = params("cloche gateway", Duration::days(390));
+        params.subject_alt_names = vec![match host {
+            Host::Name(name) => SanType::DnsName(name.as_str().try_into()?),
+            Host::Address(address) => SanType::IpAddress(*address),
+        }];
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python 3.13 insists on this.
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok((params.signed_by(&key, &self.issuer)?.into(), key.serialize_der().into()))
+    }
+}
+
+/// A certificate starts early, for a guest whose clock is behind.
+fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::now_utc() - Duration::days(2);
+    params.not_after = params.not_before + lifetime;
+    params
+}

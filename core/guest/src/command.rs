@@ -1,0 +1,215 @@
+//! One running command: moves its input and output within their windows, and reports its end.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+
+use cloche_protocol::ByteBuf;
+use cloche_protocol::agent::FromAgent;
+use cloche_protocol::command::{Channel, CommandId, CommandSpec, Exit, FromCommand, StartFailure, ToCommand};
+use cloche_protocol::window::{Owed, Window};
+use rustix::buffer::spare_capacity;
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::cgroup::Cgroup;
+use crate::link::Link;
+use crate::spawn;
+
+/// The most that is read after the process ends: all that a pipe can hold. What its children
+/// write later is not the command's output.
+const LAST_OUTPUT: usize = 1 << 20;
+const END_OF_FILE: u8 = 0x04;
+
+pub struct Command {
+    id: CommandId,
+    pub pid: Pid,
+    cgroup: Cgroup,
+    has_terminal: bool,
+    stdin: Stdin,
+    outputs: Vec<Output>,
+    window: Window,
+    killed: bool,
+    exit: Option<Exit>,
+    reported_stop: bool,
+    out_of_memory: bool,
+}
+
+/// What a finished command's background processes still need.
+pub struct Leftovers {
+    pub cgroup: Cgroup,
+    pub outputs: Vec<OwnedFd>,
+}
+
+#[derive(Default)]
+struct Stdin {
+    pipe: Option<OwnedFd>,
+    queue: VecDeque<Vec<u8>>,
+    written: usize,
+    owed: Owed,
+    closing: bool,
+    inside_line: bool,
+}
+
+struct Output {
+    channel: Channel,
+    pipe: OwnedFd,
+    left_after_exit: usize,
+}
+
+impl Command {
+    pub fn start(id: CommandId, spec: &CommandSpec, env: &[(String, ByteBuf)]) -> Result<Self, StartFailure> {
+        let cgroup = Cgroup::create(id).map_err(spawn::other)?;
+        let (pid, streams) = spawn::spawn(spec, env, &cgroup)?;
+        let outputs = [(Channel::Stdout, Some(streams.stdout)), (Channel::Stderr, streams.stderr)]
+            .into_iter()
+            .filter_map(|(channel, pipe)| Some(Output { channel, pipe: pipe?, left_after_exit: LAST_OUTPUT }))
+            .collect();
+        let mut command = Self {
+            id,
+            pid,
+            cgroup,
+            has_terminal: spec.terminal.is_some(),
+            stdin: Stdin { pipe: streams.stdin, ..Stdin::default() },
+            outputs,
+            window: Window::default(),
+            killed: false,
+            exit: None,
+            reported_stop: false,
+            out_of_memory: false,
+        };
+        if !spec.stdin {
+            command.handle(ToCommand::CloseStdin);
+        }
+        Ok(command)
+    }
+
+    pub fn handle(&mut self, message: ToCommand) {
+        match message {
+            ToCommand::Stdin(bytes) => {
+                self.stdin.inside_line = bytes.last() != Some(&b'\n');
+                self.stdin.queue.push_back(bytes.into_vec());
+            }
+            ToCommand::CloseStdin => self.stdin.closing = true,
+            ToCommand::CloseOutput(channel) => {
+                self.outputs.retain(|output| output.channel != channel);
+                if self.has_terminal && self.outputs.is_empty() {
+                    // With the master closed, the terminal hangs up.
+                    self.stdin.pipe = None;
+                }
+            }
+            ToCommand::OutputCredit(credit) => drop(self.window.refund(credit)),
+            ToCommand::Signal(number @ 1..=64) if self.exit.is_none() => {
+                // SAFETY: the signal goes to other processes, so it cannot upset this one's libc.
+                let _ = kill_process_group(self.pid, unsafe { Signal::from_raw_unchecked(number) });
+            }
+            ToCommand::Resize(size) => {
+                drop(self.outputs.first().map(|output| spawn::resize(&output.pipe, size)))
+            }
+            ToCommand::Kill => {
+                self.killed = true;
+                self.cgroup.kill();
+                if self.exit.is_none() {
+                    let _ = kill_process_group(self.pid, Signal::KILL);
+                }
+            }
+            ToCommand::Start(_) | ToCommand::Signal(_) => {}
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.exit.is_none()
+    }
+
+    pub fn exited(&mut self, exit: Exit, out_of_memory: bool) {
+        self.exit = Some(exit);
+        self.out_of_memory = out_of_memory;
+    }
+
+    /// Whether it was killed, and its cgroup has yet to empty; no descriptor tells when it does.
+    pub fn is_dying(&self) -> bool {
+        self.exit.is_some() && !self.reported_stop
+    }
+
+    /// The descriptors whose readiness would let [`Self::advance`] do something.
+    pub fn interests(&self, may_send: bool) -> impl Iterator<Item = (&OwnedFd, PollFlags)> {
+        let may_read = may_send && self.window.room() > 0;
+        let stdin = self.stdin.pipe.iter().filter(|_| !self.stdin.queue.is_empty());
+        let outputs = self.outputs.iter().filter(move |_| may_read);
+        stdin.map(|pipe| (pipe, PollFlags::OUT)).chain(outputs.map(|output| (&output.pipe, PollFlags::IN)))
+    }
+
+    /// Does what can be done without waiting. Returns whether the command is over.
+    pub fn advance(&mut self, link: &mut Link) -> bool {
+        self.write_stdin(link);
+        if self.is_dying() && (!self.killed || self.cgroup.is_empty()) {
+            self.reported_stop = true;
+            link.send(&FromAgent::Stopped { id: self.id, out_of_memory: self.out_of_memory });
+        }
+        self.read_outputs(link);
+        let drained = self.outputs.iter().all(|output| output.left_after_exit == 0);
+        match self.exit {
+            Some(exit) if self.reported_stop && drained => {
+                link.send(&FromAgent::Command(self.id, FromCommand::Exited(exit)));
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn into_leftovers(self) -> Leftovers {
+        Leftovers {
+            cgroup: self.cgroup,
+            outputs: self.outputs.into_iter().map(|output| output.pipe).collect(),
+        }
+    }
+
+    fn write_stdin(&mut self, link: &mut Link) {
+        let stdin = &mut self.stdin;
+        while let Some(piece) = stdin.queue.front() {
+            // Input that the command has stopped taking is dropped, so that its writer goes on.
+            match stdin.pipe.as_ref().map(|pipe| rustix::io::write(pipe, &piece[stdin.written..])) {
+                Some(Err(Errno::AGAIN)) => return,
+                Some(Ok(written)) if stdin.written + written < piece.len() => stdin.written += written,
+                _ => {
+                    if let Some(credit) = stdin.owed.consumed(piece.len()) {
+                        link.send(&FromAgent::Command(self.id, FromCommand::StdinCredit(credit)));
+                    }
+                    stdin.queue.pop_front();
+                    stdin.written = 0;
+                }
+            }
+        }
+        if let Some(pipe) = stdin.pipe.take_if(|_| stdin.closing)
+            && self.has_terminal
+        {
+            // A terminal has no half-close. Its end-of-file key first flushes an unfinished line.
+            let _ = rustix::io::write(pipe, &[END_OF_FILE; 2][..1 + usize::from(stdin.inside_line)]);
+        }
+    }
+
+    fn read_outputs(&mut self, link: &mut Link) {
+        let (id, exited, window) = (self.id, self.exit.is_some(), &mut self.window);
+        self.outputs.retain_mut(|output| {
+            while output.left_after_exit > 0 && window.room() > 0 && !link.is_busy() {
+                let mut bytes = Vec::with_capacity(window.room());
+                match rustix::io::read(&output.pipe, spare_capacity(&mut bytes)) {
+                    Err(Errno::AGAIN) if exited => output.left_after_exit = 0,
+                    Err(Errno::AGAIN) => break,
+                    Ok(0) | Err(_) => return false,
+                    Ok(read) => {
+                        let _ = window.spend(read);
+                        link.send(&FromAgent::Command(id, FromCommand::Output(output.channel, bytes.into())));
+                        if !exited {
+                            break;
+                        }
+                        output.left_after_exit = output.left_after_exit.saturating_sub(read);
+                    }
+                }
+            }
+            true
+        });
+        // Take turns, so that a flood on one output does not starve the other.
+        self.outputs.reverse();
+    }
+}

@@ -1,0 +1,196 @@
+//! The agent's one loop: messages, output and dead children.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use cloche_protocol::ByteBuf;
+use cloche_protocol::agent::{FromAgent, ToAgent};
+use cloche_protocol::command::{CommandId, Exit, FromCommand, ToCommand};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{WaitOptions, wait};
+
+use crate::Step;
+use crate::boot::Booted;
+use crate::cgroup::Cgroup;
+use crate::command::Command;
+use crate::link::Link;
+
+const WHILE_DYING: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+
+struct Server {
+    link: Link,
+    env: Vec<(String, ByteBuf)>,
+    child_signals: OwnedFd,
+    commands: BTreeMap<CommandId, Command>,
+    /// Commands that may be able to advance.
+    ready: BTreeSet<CommandId>,
+    /// The command that last got to send, so that all take turns on a busy link.
+    last_sender: CommandId,
+    /// Outputs of background processes, read and dropped so that a server outlives its command.
+    abandoned: Vec<OwnedFd>,
+    occupied: Vec<Cgroup>,
+    /// Memory kills that a failed command has already been blamed on.
+    memory_kills: u64,
+}
+
+pub fn serve(Booted { mut link, env }: Booted) -> io::Result<()> {
+    link.send(&FromAgent::Ready);
+    let mut server = Server {
+        link,
+        env,
+        child_signals: watch_children().step("watch for children")?,
+        commands: BTreeMap::new(),
+        ready: BTreeSet::new(),
+        last_sender: 0,
+        abandoned: Vec::new(),
+        occupied: Vec::new(),
+        memory_kills: 0,
+    };
+    loop {
+        server.link.flush().step("write to the supervisor")?;
+        server.wait().step("wait for events")?;
+        server.receive().step("read from the supervisor")?;
+        server.reap();
+        server.advance();
+    }
+}
+
+impl Server {
+    fn wait(&mut self) -> io::Result<()> {
+        let may_send = !self.link.is_busy();
+        let mut fds = vec![self.link.poll_fd(), PollFd::new(&self.child_signals, PollFlags::IN)];
+        fds.extend(self.abandoned.iter().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+        let first_command = fds.len();
+        let mut owners = Vec::new();
+        for (id, command) in &self.commands {
+            for (descriptor, flags) in command.interests(may_send) {
+                fds.push(PollFd::new(descriptor, flags));
+                owners.push(*id);
+            }
+        }
+        let ending = self.commands.values().any(|command| command.is_dying());
+        let timeout = match (may_send && !self.ready.is_empty(), ending) {
+            (true, _) => Some(Timespec::default()),
+            (false, ending) => ending.then_some(WHILE_DYING),
+        };
+        match poll(&mut fds, timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let woken = fds[first_command..].iter().zip(owners).filter(|(fd, _)| !fd.revents().is_empty());
+        self.ready.extend(woken.map(|(_, id)| id));
+        self.ready.extend(self.commands.iter().filter(|(_, command)| command.is_dying()).map(|(id, _)| id));
+        self.abandoned
+            .retain(|pipe| matches!(rustix::io::read(pipe, &mut [0; 16 << 10]), Ok(1..) | Err(Errno::AGAIN)));
+        Ok(())
+    }
+
+    fn receive(&mut self) -> io::Result<()> {
+        self.link.fill()?;
+        while let Some(message) = self.link.next_message()? {
+            match message {
+                ToAgent::Ping => self.link.send(&FromAgent::Pong),
+                ToAgent::Command(id, ToCommand::Start(spec)) => {
+                    let answer = match Command::start(id, &spec, &self.env) {
+                        Ok(command) => {
+                            self.commands.insert(id, command);
+                            self.ready.insert(id);
+                            FromCommand::Started
+                        }
+                        Err(failure) => FromCommand::Failed(failure),
+                    };
+                    // A long queue of starts must not look like silence.
+                    self.link.send(&FromAgent::Command(id, answer));
+                    self.link.flush()?;
+                }
+                ToAgent::Command(id, message) => {
+                    if let Some(command) = self.commands.get_mut(&id) {
+                        command.handle(message);
+                        self.ready.insert(id);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reap(&mut self) {
+        if rustix::io::read(&self.child_signals, &mut [0; 1024]).is_err() {
+            return;
+        }
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            let found =
+                self.commands.iter_mut().find(|(_, command)| command.pid == pid && command.is_running());
+            let Some((id, command)) = found else { continue };
+            let exit = match status.terminating_signal() {
+                Some(signal) => Exit::Signal(signal as u8),
+                None => Exit::Code(status.exit_status().unwrap_or(255) as u8),
+            };
+            // A shell reports its killed child as 128 + SIGKILL.
+            let out_of_memory = matches!(exit, Exit::Signal(9) | Exit::Code(137)) && {
+                let before = std::mem::replace(&mut self.memory_kills, memory_kills());
+                self.memory_kills > before
+            };
+            command.exited(exit, out_of_memory);
+            self.ready.insert(*id);
+        }
+        self.occupied.retain(|cgroup| !cgroup.is_empty());
+    }
+
+    fn advance(&mut self) {
+        let turn = self.last_sender + 1;
+        let order: Vec<_> = self.ready.range(turn..).chain(self.ready.range(..turn)).copied().collect();
+        for id in order {
+            let Some(command) = self.commands.get_mut(&id) else { continue };
+            if !self.link.is_busy() {
+                self.last_sender = id;
+            }
+            let over = command.advance(&mut self.link);
+            // On a busy link it may have stopped short, and needs another turn.
+            if over || !self.link.is_busy() {
+                self.ready.remove(&id);
+            }
+            if over && let Some(leftovers) = self.commands.remove(&id).map(Command::into_leftovers) {
+                self.abandoned.extend(leftovers.outputs);
+                self.occupied.extend(Some(leftovers.cgroup).filter(|cgroup| !cgroup.is_empty()));
+            }
+        }
+    }
+}
+
+/// How many processes the kernel has killed for memory since boot.
+fn memory_kills() -> u64 {
+    let counters = std::fs::read_to_string("/proc/vmstat").unwrap_or_default();
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+}
+
+fn watch_children() -> io::Result<OwnedFd> {
+    let signals = child_signal();
+    // SAFETY: `signals` is an initialised set, and both calls only read it.
+    let descriptor = unsafe {
+        libc::sigprocmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+        libc::signalfd(-1, &signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
+    };
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: `signalfd` has just returned this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+/// Undoes, in a child, the block that [`watch_children`] needs.
+pub fn unblock_signals() {
+    // SAFETY: the set is initialised, and the call only reads it.
+    unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &child_signal(), std::ptr::null_mut()) };
+}
+
+fn child_signal() -> libc::sigset_t {
+    // SAFETY: a set is plain bits, so zeros are valid, and `sigaddset` writes within it.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigaddset(&mut signals, libc::SIGCHLD);
+        signals
+    }
+}

@@ -1,0 +1,139 @@
+//! Starts a command's process, with its user, directory, and pipes or terminal.
+
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use cloche_protocol::ByteBuf;
+use cloche_protocol::command::{CommandSpec, StartFailure, TerminalSize};
+use rustix::fs::{OFlags, fchown, fcntl_setfl};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Gid, Pid, Uid};
+use rustix::pty::OpenptFlags;
+use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+
+use crate::cgroup::Cgroup;
+use crate::user::User;
+
+/// A child can report only an `errno`; this is added to one that came from its directory.
+const IN_DIRECTORY: i32 = 10_000;
+
+/// The agent's ends of a command's streams. With a terminal, stdin and stdout are both its master.
+pub struct Streams {
+    pub stdin: Option<OwnedFd>,
+    pub stdout: OwnedFd,
+    pub stderr: Option<OwnedFd>,
+}
+
+pub fn spawn(
+    spec: &CommandSpec,
+    env: &[(String, ByteBuf)],
+    cgroup: &Cgroup,
+) -> Result<(Pid, Streams), StartFailure> {
+    let user = User::find(spec.user.as_deref().unwrap_or("0")).ok_or(StartFailure::UnknownUser)?;
+    let (program, arguments) = spec.arguments.split_first().ok_or(StartFailure::NotFound)?;
+    let mut command = Command::new(OsStr::from_bytes(program));
+    command.args(arguments.iter().map(|argument| OsStr::from_bytes(argument)));
+    command.env_clear().env("HOME", &user.home);
+    if let Some(name) = &user.name {
+        command.env("USER", name).env("LOGNAME", name);
+    }
+    if spec.terminal.is_some() {
+        command.env("TERM", "xterm-256color");
+    }
+    command.envs(env.iter().chain(&spec.env).map(|(name, value)| (name, OsStr::from_bytes(value))));
+
+    let streams = match spec.terminal {
+        Some(size) => attach_terminal(&mut command, size, &user),
+        None => attach_pipes(&mut command, spec.stdin, &user),
+    };
+    let streams = streams.map_err(other)?;
+    prepare_child(&mut command, spec, &user, cgroup).map_err(other)?;
+    let child = command.spawn().map_err(|error| match error.raw_os_error() {
+        Some(libc::ENOENT | libc::ENOTDIR) => StartFailure::NotFound,
+        Some(errno @ IN_DIRECTORY..) => StartFailure::BadDirectory(errno - IN_DIRECTORY),
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) | None => other(error),
+        Some(errno) => StartFailure::NotExecutable(errno),
+    })?;
+    Ok((Pid::from_child(&child), streams))
+}
+
+pub fn resize(terminal: &OwnedFd, size: TerminalSize) -> io::Result<()> {
+    Ok(tcsetwinsize(
+        terminal,
+        Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 },
+    )?)
+}
+
+pub fn other(error: io::Error) -> StartFailure {
+    StartFailure::Other(error.raw_os_error().unwrap_or(libc::EINVAL))
+}
+
+fn prepare_child(command: &mut Command, spec: &CommandSpec, user: &User, cgroup: &Cgroup) -> io::Result<()> {
+    let door = cgroup.door()?;
+    let directory = CString::new(spec.directory.as_ref().map_or(user.home.as_bytes(), |path| path))?;
+    let (has_terminal, names_directory) = (spec.terminal.is_some(), spec.directory.is_some());
+    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+    let groups: Vec<_> = user.groups.iter().map(|group| Gid::from_raw(*group)).collect();
+    let in_child = move || {
+        rustix::io::write(&door, b"0")?;
+        rustix::process::setsid()?;
+        if has_terminal {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        crate::server::unblock_signals();
+        set_thread_groups(&groups)?;
+        set_thread_gid(gid)?;
+        set_thread_uid(uid)?;
+        match rustix::process::chdir(directory.as_c_str()) {
+            Err(errno) if names_directory => {
+                Err(io::Error::from_raw_os_error(IN_DIRECTORY + errno.raw_os_error()))
+            }
+            // A user without a home stays in `/`.
+            _ => Ok(()),
+        }
+    };
+    // SAFETY: the closure makes system calls only, and the agent has one thread.
+    unsafe { command.pre_exec(in_child) };
+    Ok(())
+}
+
+fn attach_pipes(command: &mut Command, with_stdin: bool, user: &User) -> io::Result<Streams> {
+    // The user owns the pipes, or could not open `/dev/stdout`.
+    let pipe = || -> io::Result<_> {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        fchown(&reader, Some(Uid::from_raw(user.uid)), None)?;
+        Ok((reader, writer))
+    };
+    let (stdout, writer) = pipe()?;
+    command.stdout(writer);
+    let (stderr, writer) = pipe()?;
+    command.stderr(writer).stdin(Stdio::null());
+    let mut stdin = None;
+    if with_stdin {
+        let (reader, writer) = pipe()?;
+        command.stdin(reader);
+        stdin = Some(nonblocking(writer)?);
+    }
+    Ok(Streams { stdin, stdout: nonblocking(stdout)?, stderr: Some(nonblocking(stderr)?) })
+}
+
+fn attach_terminal(command: &mut Command, size: TerminalSize, user: &User) -> io::Result<Streams> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = nonblocking(rustix::pty::openpt(flags)?)?;
+    rustix::pty::unlockpt(&master)?;
+    resize(&master, size)?;
+    let terminal = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
+    fchown(&terminal, Some(Uid::from_raw(user.uid)), None)?;
+    command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
+    Ok(Streams { stdin: Some(master.try_clone()?), stdout: master, stderr: None })
+}
+
+fn nonblocking(descriptor: OwnedFd) -> io::Result<OwnedFd> {
+    fcntl_setfl(&descriptor, OFlags::NONBLOCK)?;
+    Ok(descriptor)
+}

@@ -1,0 +1,122 @@
+//! The `host` image: this machine's `/usr`, and a generated root around it.
+//!
+//! Of the host's `/etc` it takes only what programs in `/usr` cannot do without: the alternatives,
+//! the linker's cache and the CA certificates.
+
+use std::fs;
+use std::path::Path;
+
+use cloche_platform::machine::{SYSTEM_FOLDER, SYSTEM_LINKS, guest_bytes};
+use cloche_protocol::agent::Entry;
+use cloche_protocol::network::{GATEWAY, GUEST};
+use cloche_protocol::{ByteBuf, Error, ErrorCode};
+
+pub const HOSTNAME: &str = "cloche";
+
+/// Where distributions keep their CA bundle. The guest has it at all of them.
+const BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+const EXTRA_CERTIFICATES: &str = "/etc/ssl/certs/cloche.pem";
+
+const FOLDERS: [(&str, u32); 17] = [
+    ("/etc/alternatives", 0o755),
+    ("/etc/pki/tls/certs", 0o755),
+    ("/etc/ssl/certs", 0o755),
+    ("/home", 0o755),
+    ("/mnt", 0o755),
+    ("/opt", 0o755),
+    ("/root", 0o700),
+    ("/run/lock", 0o1777),
+    ("/srv", 0o755),
+    ("/tmp", 0o1777),
+    ("/var", 0o755),
+    ("/var/cache", 0o755),
+    ("/var/lib", 0o755),
+    ("/var/log", 0o755),
+    ("/var/mail", 0o755),
+    ("/var/spool", 0o755),
+    ("/var/tmp", 0o1777),
+];
+
+const LINKS: [(&str, &str); 9] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/etc/mtab", "/proc/self/mounts"),
+    ("/etc/os-release", "/usr/lib/os-release"),
+    ("/var/run", "/run"),
+    (BUNDLES[1], BUNDLES[0]),
+    (BUNDLES[2], BUNDLES[0]),
+];
+
+const PASSWD: &str = "\
+root:x:0:0:root:/root:/bin/sh
+user:x:1000:1000:user:/home/user:/bin/sh
+nobody:x:65534:65534:nobody:/nonexistent:/bin/false
+";
+const GROUP: &str = "root:x:0:\ntty:x:5:\nuser:x:1000:\nnogroup:x:65534:\n";
+
+/// Checks that `/usr` holds a whole system.
+pub fn check() -> Result<(), Error> {
+    let leads_inside =
+        |name| Path::new("/").join(name).canonicalize().is_ok_and(|real| real.starts_with(SYSTEM_FOLDER));
+    match ["bin", "lib"].into_iter().find(|name| !leads_inside(*name)) {
+        None => Ok(()),
+        Some(name) => Err(Error::new(
+            ErrorCode::ImageUnavailable,
+            format!("the `host` image shares only {SYSTEM_FOLDER}, and this machine's /{name} is outside it"),
+            "merge it into /usr; on Debian and Ubuntu, `sudo apt-get install usrmerge`",
+        )),
+    }
+}
+
+/// All of the root that is not in `/usr`. The guest will trust `certificates` as well as the host's.
+pub fn files(certificates: &str) -> Vec<(String, Entry)> {
+    let mut files = Vec::new();
+    let mut add = |path: &str, entry| files.push((path.to_owned(), entry));
+    let text = |text: &str| Entry::File(ByteBuf::from(text));
+    for (path, mode) in FOLDERS {
+        add(path, Entry::Folder { mode, owner: 0 });
+    }
+    add("/home/user", Entry::Folder { mode: 0o700, owner: 1000 });
+    for (path, target) in LINKS {
+        add(path, Entry::Link(ByteBuf::from(target)));
+    }
+    add("/etc/passwd", text(PASSWD));
+    add("/etc/group", text(GROUP));
+    add("/etc/hostname", text(&format!("{HOSTNAME}\n")));
+    add("/etc/hosts", text(&format!("127.0.0.1 localhost\n::1 localhost\n{GUEST} {HOSTNAME}\n")));
+    add("/etc/resolv.conf", text(&format!("nameserver {GATEWAY}\n")));
+    add("/etc/nsswitch.conf", text("passwd: files\ngroup: files\nhosts: files dns\n"));
+    add(EXTRA_CERTIFICATES, text(certificates));
+
+    let bundle = BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
+    add(BUNDLES[0], Entry::File([certificates.as_bytes(), &bundle].concat().into()));
+    if let Ok(cache) = fs::read("/etc/ld.so.cache") {
+        add("/etc/ld.so.cache", Entry::File(cache.into()));
+    }
+    let alternatives =
+        fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in SYSTEM_LINKS.map(|name| Path::new("/").join(name)).into_iter().chain(alternatives) {
+        // Manual pages are most of the alternatives, and each link slows the boot.
+        if let (Some(name), Ok(target)) = (path.to_str(), fs::read_link(&path))
+            && !target.components().any(|part| part.as_os_str() == "man")
+        {
+            add(name, Entry::Link(guest_bytes(target.as_os_str()).into()));
+        }
+    }
+    files
+}
+
+/// The variables that every command starts with.
+pub fn env() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let bundle_variables =
+        ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT"];
+    let others = [
+        ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+        ("LANG", "C.UTF-8"),
+        ("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES),
+    ];
+    bundle_variables.map(|name| (name, BUNDLES[0])).into_iter().chain(others)
+}

@@ -1,0 +1,5 @@
+//! What a guest's root is made from.
+
+#![forbid(unsafe_code)]
+
+pub mod host;

@@ -1,0 +1,86 @@
+//! Facts about this machine.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// The folder that the `host` image shares.
+pub const SYSTEM_FOLDER: &str = "/usr";
+/// The names in `/` that lead into it.
+pub const SYSTEM_LINKS: [&str; 6] = ["bin", "sbin", "lib", "lib32", "lib64", "libx32"];
+
+/// The addresses of this machine's own interfaces.
+pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
+    Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
+}
+
+pub fn memory_mib() -> u64 {
+    let info = rustix::system::sysinfo();
+    (info.totalram * u64::from(info.mem_unit)) >> 20
+}
+
+pub fn random_bytes<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut bytes)?;
+    Ok(bytes)
+}
+
+/// The real path of a program on `PATH`. Relative entries are passed over, as the working directory
+/// may be a checkout that nobody has read.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let runnable =
+        |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0);
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin".into());
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    folders.map(|folder| folder.join(name)).find(runnable)?.canonicalize().ok()
+}
+
+/// The command that installs QEMU on this distribution.
+pub fn qemu_install_command() -> &'static str {
+    let managers = [
+        ("/usr/bin/apt-get", "sudo apt-get install qemu-system-x86"),
+        ("/usr/bin/dnf", "sudo dnf install qemu-system-x86-core"),
+        ("/usr/bin/pacman", "sudo pacman -S qemu-system-x86"),
+        ("/usr/bin/zypper", "sudo zypper install qemu-x86"),
+    ];
+    managers.into_iter().find(|(manager, _)| Path::new(manager).exists()).unwrap_or(managers[0]).1
+}
+
+/// A host string as the guest, which is Linux, takes it.
+pub fn guest_bytes(text: &OsStr) -> Vec<u8> {
+    text.as_bytes().to_vec()
+}
+
+pub fn from_guest_bytes(bytes: &[u8]) -> OsString {
+    OsString::from_vec(bytes.to_vec())
+}
+
+/// Measures the CPU's time-stamp counter, which an emulated guest reads as its own.
+pub struct TscMeter(Instant, u64);
+
+impl TscMeter {
+    pub fn start() -> Self {
+        // A pair taken across an interruption would be wrong, so keep the tightest of a few.
+        let sample = |_| {
+            let (before, now, after) = (tsc(), Instant::now(), tsc());
+            (after.wrapping_sub(before), now, before.midpoint(after))
+        };
+        let (_, now, ticks) = (0..16).map(sample).min().expect("there are samples");
+        Self(now, ticks)
+    }
+
+    pub fn kilohertz(self) -> u64 {
+        std::thread::sleep(Duration::from_millis(3).saturating_sub(self.0.elapsed()));
+        let end = Self::start();
+        (end.1.wrapping_sub(self.1) as f64 / (end.0 - self.0).as_secs_f64() / 1000.0).round() as u64
+    }
+}
+
+fn tsc() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}

@@ -1,0 +1,86 @@
+//! The supervisor as a process: how its owner starts it, and how it learns that its owner is gone.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, pidfd_open};
+use tokio::io::unix::AsyncFd;
+
+use super::{Stream, into_async};
+
+/// The owner's hold on a supervisor.
+pub struct Process {
+    child: Child,
+    control: UnixStream,
+}
+
+impl Process {
+    /// Starts `command`, with the owner's id as its last argument and the control link as its stdin.
+    pub fn spawn(mut command: Command) -> io::Result<(Self, Stream)> {
+        let (control, theirs) = UnixStream::pair()?;
+        let stream = into_async(control.try_clone()?)?;
+        // In a group of its own, so that Ctrl-C reaches only the owner, who decides what it means.
+        command.arg(std::process::id().to_string()).process_group(0).current_dir("/");
+        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        Ok((Self { child, control }, stream))
+    }
+
+    /// Tells the supervisor to end. It works even if a forked child holds the link too.
+    pub fn hang_up(&self) {
+        let _ = self.control.shutdown(Shutdown::Write);
+    }
+
+    /// Blocks until the supervisor has ended, and kills it once `patience` has passed.
+    pub fn reap(mut self, patience: Duration) {
+        if let Ok(exit) = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()) {
+            let patience = patience.try_into().ok();
+            if rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&exit, PollFlags::IN)], patience.as_ref()))
+                == Ok(0)
+            {
+                let _ = self.child.kill();
+            }
+        }
+        let _ = self.child.wait();
+    }
+}
+
+/// Makes this process fit to hold secrets and many connections.
+///
+/// # Safety
+///
+/// It must come first in `main`: it closes every descriptor but the standard three.
+pub unsafe fn prepare() -> io::Result<()> {
+    // SAFETY: by this function's contract.
+    unsafe { super::close_from(3) }?;
+    // No core dump, and no debugger of the same user.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // The engine inherits this; its file server holds a descriptor for each file that the guest knows.
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// The supervisor's end of the control link.
+pub fn control() -> io::Result<Stream> {
+    into_async(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+/// Resolves when the owner has ended. `PR_SET_PDEATHSIG` would fire when the spawning thread ends.
+pub fn owner_gone(owner: u32) -> io::Result<impl Future<Output = ()>> {
+    let owner = i32::try_from(owner).ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
+    let exit = pidfd_open(owner, PidfdFlags::NONBLOCK)?;
+    // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
+    let exit = unsafe { AsyncFd::register(exit) }?;
+    // If the owner ended before that, its id may be another process's by now.
+    let orphaned = rustix::process::getppid() != Some(owner);
+    Ok(async move {
+        if !orphaned {
+            let _ = exit.readable().await;
+        }
+    })
+}

@@ -1,0 +1,16 @@
+//! Names, rules and decisions. Nothing here does I/O, so every caller gets the same answer.
+
+#![forbid(unsafe_code)]
+
+mod decision;
+mod host;
+mod policy;
+mod rule;
+mod special;
+mod text;
+
+pub use decision::{Denial, Reason};
+pub use host::{Host, HostError, Name};
+pub use policy::{Permit, Policy, Route};
+pub use rule::{Rule, RuleError, SecretHost};
+pub use text::printable;

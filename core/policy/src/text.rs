@@ -1,0 +1,35 @@
+/// Makes foreign text safe to show: controls and invisible characters become escapes, and at most
+/// `limit` characters of the input are kept.
+pub fn printable(bytes: &[u8], limit: usize) -> String {
+    let mut shown = String::new();
+    for (index, character) in String::from_utf8_lossy(bytes).chars().enumerate() {
+        if index == limit {
+            shown.push('…');
+            break;
+        }
+        match character {
+            '\'' | '"' | '\\' => shown.push(character),
+            _ => shown.extend(character.escape_debug()),
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn controls_and_direction_marks_become_escapes() {
+        assert_eq!(
+            printable("a\x1b[2J\r\n\u{9b}\u{202e}ü'".as_bytes(), 99),
+            r"a\u{1b}[2J\r\n\u{9b}\u{202e}ü'"
+        );
+    }
+
+    #[test]
+    fn long_text_is_cut() {
+        assert_eq!(printable(b"abcdef", 3), "abc…");
+        assert_eq!(printable(b"abc", 3), "abc");
+    }
+}

@@ -1,0 +1,59 @@
+//! The link between the supervisor and the guest agent.
+//!
+//! The agent sends [`Hello`](crate::Hello), receives a [`Setup`] and answers `Ready`. A failure
+//! before that goes to the console.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ByteBuf;
+use crate::command::{CommandId, FromCommand, ToCommand};
+
+/// The name of the virtio console port that carries this link.
+pub const PORT_NAME: &str = "cloche.agent";
+/// The tag of the share that holds the host's `/usr`.
+pub const SHARE_TAG: &str = "cloche";
+
+/// Turns a booted kernel into this sandbox.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Setup {
+    pub since_epoch: Duration,
+    pub hostname: String,
+    pub share: ShareKind,
+    /// Made in this order, in an empty root.
+    pub files: Vec<(String, Entry)>,
+    /// The environment of every command.
+    pub env: Vec<(String, ByteBuf)>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum ShareKind {
+    Plan9,
+    VirtioFs,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Entry {
+    Folder { mode: u32, owner: u32 },
+    File(ByteBuf),
+    Link(ByteBuf),
+}
+
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+pub enum ToAgent {
+    Command(CommandId, ToCommand),
+    Ping,
+}
+
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+pub enum FromAgent {
+    Ready,
+    Command(CommandId, FromCommand),
+    /// The command's process is gone. Its last output and `Exited` follow as credit allows.
+    Stopped {
+        id: CommandId,
+        out_of_memory: bool,
+    },
+    Pong,
+}

@@ -1,0 +1,168 @@
+//! The link between the library and the supervisor.
+//!
+//! The supervisor sends [`Hello`](crate::Hello), receives a [`SandboxSpec`] and answers `Ready` or
+//! `Ended`. The sandbox ends when the library closes the link.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use cloche_policy::{Denial, Policy, SecretHost, printable};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::command::{Channel, CommandId, Exit, ToCommand};
+use crate::{ByteBuf, Error, ErrorCode};
+
+/// The first argument of the `cloche` executable that makes it a supervisor.
+pub const SUPERVISOR_ARGUMENT: &str = "__supervise";
+
+/// All that a sandbox is made from, already validated.
+#[derive(Deserialize, Serialize)]
+pub struct SandboxSpec {
+    pub runtime: Runtime,
+    pub engine: Option<Engine>,
+    pub cpus: u8,
+    pub memory_mib: u32,
+    pub policy: Policy,
+    pub secrets: Vec<SecretSpec>,
+    /// The contents of PEM files, each after its quoted path.
+    pub upstream_cas: Vec<(String, ByteBuf)>,
+    pub env: Vec<(String, ByteBuf)>,
+    pub log: Option<PathBuf>,
+    pub guest_timeout: Duration,
+}
+
+/// The files that a sandbox needs to run.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Runtime {
+    pub executable: PathBuf,
+    pub agent: PathBuf,
+    pub kernel: PathBuf,
+}
+
+/// It has no `Debug`, so it cannot be logged by accident.
+#[derive(Deserialize, Serialize)]
+pub struct SecretSpec {
+    pub name: String,
+    pub value: Zeroizing<String>,
+    pub hosts: Vec<SecretHost>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum ToSupervisor {
+    Command(CommandId, ToCommand),
+}
+
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+pub enum FromSupervisor {
+    Ready(SandboxInfo),
+    Command(CommandId, CommandEvent),
+    /// Sent once for each distinct denial, up to a limit.
+    Denied(Denial),
+    /// The last message, when the sandbox ends by no wish of its owner.
+    Ended(Error),
+}
+
+/// What a command did, once the supervisor has checked it.
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+pub enum CommandEvent {
+    Started,
+    Failed(Error),
+    Output(Channel, ByteBuf),
+    StdinCredit(usize),
+    /// The process is gone, though some of its output may be still to come.
+    Stopped,
+    Exited {
+        exit: Exit,
+        timed_out: bool,
+        out_of_memory: Option<Error>,
+    },
+}
+
+/// What runs a sandbox.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SandboxInfo {
+    /// As in the decision log.
+    pub id: String,
+    pub engine: Engine,
+    pub jail: Jail,
+    /// Why the jail is reduced, if it is.
+    pub jail_gap: Option<JailGap>,
+    /// What the user should know about the boundary: an emulated guest, a reduced jail.
+    pub notices: Vec<String>,
+}
+
+/// What this host lacks for the full jail.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct JailGap {
+    pub problem: String,
+    pub fix: String,
+}
+
+/// What boots the guest.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Engine {
+    /// A libkrun microVM, on hardware virtualisation.
+    Krun,
+    /// The same guest, on QEMU's emulator.
+    Qemu,
+}
+
+/// How tightly the engine is confined.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Jail {
+    /// Namespaces, Landlock and seccomp.
+    Full,
+    /// This host lacks either namespaces or Landlock.
+    Reduced,
+}
+
+impl SandboxInfo {
+    #[doc(hidden)]
+    pub fn new(id: String, engine: Engine, engine_notice: Option<String>, jail_gap: Option<JailGap>) -> Self {
+        let jail = if jail_gap.is_some() { Jail::Reduced } else { Jail::Full };
+        let reduced =
+            jail_gap.as_ref().map(|gap| format!("jail: {jail}, as {}; see `cloche doctor`", gap.problem));
+        Self { id, engine, jail, jail_gap, notices: engine_notice.into_iter().chain(reduced).collect() }
+    }
+}
+
+impl FromStr for Engine {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "krun" => Ok(Self::Krun),
+            "qemu" => Ok(Self::Qemu),
+            _ => Err(Error::new(
+                ErrorCode::InvalidArgument,
+                format!("this version has no engine `{}`", printable(name.as_bytes(), 40)),
+                "the engines are `krun` and `qemu`",
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Krun => "krun",
+            Self::Qemu => "qemu",
+        })
+    }
+}
+
+impl fmt::Display for Jail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Full => "full",
+            Self::Reduced => "reduced",
+        })
+    }
+}

@@ -1,0 +1,103 @@
+use cloche_policy::RuleError;
+use serde::{Deserialize, Serialize};
+
+/// A failure: a stable code, what went wrong, and what to do about it. All its text is safe to print.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    code: ErrorCode,
+    message: String,
+    hint: String,
+    console: Option<String>,
+}
+
+/// The kind of an [`Error`].
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorCode {
+    /// A setting or an argument is not valid.
+    InvalidArgument,
+    /// A rule, or a secret's host, is not valid.
+    InvalidRule,
+    /// A secret has no value.
+    SecretMissing,
+    /// A secret's value was about to be handed to the guest.
+    SecretExposed,
+    /// The executable, the agent or the kernel was not found, or is of another version.
+    RuntimeMissing,
+    /// The image cannot be used.
+    ImageUnavailable,
+    /// This machine cannot run the engine.
+    EngineUnavailable,
+    /// The engine could not be confined, so it was not started.
+    JailFailed,
+    /// The guest or its engine stopped: a panic, a reboot, a crash.
+    GuestCrashed,
+    /// The guest did not answer in time.
+    GuestUnresponsive,
+    /// The guest broke the protocol.
+    GuestMisbehaved,
+    /// The guest ran out of memory.
+    OutOfMemory,
+    /// The program is not in the guest.
+    CommandNotFound,
+    /// The program is in the guest, but cannot be run.
+    CommandNotExecutable,
+    /// The command could not start for another reason, such as its user or directory.
+    CommandFailed,
+    /// A stated limit was reached.
+    LimitReached,
+    /// The sandbox or the command has already ended.
+    Closed,
+    /// The host refused something: a file, a process, a descriptor.
+    Io,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(code: ErrorCode, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { code, message: message.into(), hint: hint.into(), console: None }
+    }
+
+    /// A failure of the host while doing `what`.
+    #[doc(hidden)]
+    pub fn io(what: &str, error: impl std::fmt::Display) -> Self {
+        Self::new(ErrorCode::Io, format!("cannot {what}: {error}"), "`cloche doctor` checks this machine")
+    }
+
+    /// The runtime's `part` said hello in another version of the protocol.
+    #[doc(hidden)]
+    pub fn version_mismatch(part: &str, theirs: u32) -> Self {
+        Self::new(
+            ErrorCode::RuntimeMissing,
+            format!("the {part} speaks version {theirs} of the protocol, not {}", crate::VERSION),
+            "use the runtime of this release: run `make install` again, or set CLOCHE_RUNTIME",
+        )
+    }
+
+    #[doc(hidden)]
+    pub fn with_console(self, console: String) -> Self {
+        Self { console: Some(console).filter(|text| !text.is_empty()), ..self }
+    }
+
+    pub fn code(&self) -> ErrorCode {
+        self.code
+    }
+
+    /// What to do about it.
+    pub fn hint(&self) -> &str {
+        &self.hint
+    }
+
+    /// The last lines of the guest's console, where they may explain the failure.
+    pub fn console(&self) -> Option<&str> {
+        self.console.as_deref()
+    }
+}
+
+impl From<RuleError> for Error {
+    fn from(error: RuleError) -> Self {
+        Self::new(ErrorCode::InvalidRule, error.to_string(), error.hint)
+    }
+}

@@ -1,0 +1,10 @@
+//! The guest's link. Its addresses come from the range reserved for benchmarks, so they hide no
+//! real host.
+
+use std::net::Ipv4Addr;
+
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const GUEST: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
+pub const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 255, 252);
+pub const GATEWAY_MAC: [u8; 6] = [0x02, 0, 198, 18, 0, 1];
+pub const GUEST_MAC: [u8; 6] = [0x02, 0, 198, 18, 0, 2];

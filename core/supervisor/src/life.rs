@@ -1,0 +1,248 @@
+//! From the owner's description to a running guest, and back to nothing.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use cloche_engine::{Choice, Machine, MachineSpec};
+use cloche_gateway::Gateway;
+use cloche_image::host;
+use cloche_platform::{Stream, files, machine};
+use cloche_policy::Denial;
+use cloche_protocol::agent::{FromAgent, Setup};
+use cloche_protocol::command::CommandSpec;
+use cloche_protocol::control::{
+    CommandEvent, FromSupervisor, JailGap, SandboxInfo, SandboxSpec, ToSupervisor,
+};
+use cloche_protocol::frame::GUEST_LIMIT;
+use cloche_protocol::transport::{Outbox, Reader};
+use cloche_protocol::{ByteBuf, Error, ErrorCode, Hello, VERSION};
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+use tokio::time::{Duration, Instant};
+use tracing::Instrument;
+
+use crate::failure::{self, Failure};
+use crate::relay::{Action, Relay};
+
+/// A guest that leaves this many messages unread has stopped reading.
+const BACKLOG_LIMIT: usize = 1 << 18;
+
+pub struct Owner<R> {
+    pub messages: Reader<R>,
+    pub gone: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+struct Sandbox {
+    id: String,
+    choice: Choice,
+    gateway: Arc<Gateway>,
+    machine: Machine,
+    env: Vec<(String, ByteBuf)>,
+    patience: Duration,
+    memory_mib: u32,
+}
+
+pub async fn live(mut owner: Owner<impl AsyncRead + Unpin>, to_owner: &Outbox) -> Result<(), Error> {
+    let Some(spec) = owner.next::<SandboxSpec>().await else { return Ok(()) };
+    owner.messages.wipe();
+    let id = machine::random_bytes::<6>().map_err(|error| Error::io("get randomness", error))?;
+    let id = id.map(|byte| format!("{byte:02x}")).concat();
+    let span = tracing::info_span!("sandbox", id);
+    run(id, spec, owner, to_owner).instrument(span).await
+}
+
+async fn run(
+    id: String,
+    spec: SandboxSpec,
+    mut owner: Owner<impl AsyncRead + Unpin>,
+    to_owner: &Outbox,
+) -> Result<(), Error> {
+    let (denial_sender, mut denials) = mpsc::unbounded_channel();
+    let (mut sandbox, links) = Sandbox::start(id, spec, denial_sender)?;
+    let mut network = tokio::spawn(sandbox.gateway.clone().serve(links.network).in_current_span());
+    let mut network_result = None;
+
+    let result = {
+        let mut served = std::pin::pin!(sandbox.serve(links.agent, &mut owner, to_owner));
+        loop {
+            tokio::select! {
+                // A denial reaches the owner before the end of the command that met it.
+                biased;
+                Some(denial) = denials.recv() => to_owner.send(&FromSupervisor::Denied(denial)),
+                result = &mut served => break result,
+                result = &mut network => {
+                    network_result = Some(result);
+                    break Err(Failure::Stopped);
+                }
+            }
+        }
+    };
+
+    let console = sandbox.machine.console().clone();
+    let status = sandbox.machine.stop().await;
+    // With the engine gone, the gateway reads the guest's last frames and finishes the log.
+    let network_result = match network_result {
+        Some(result) => result,
+        None => network.await,
+    };
+    while let Ok(denial) = denials.try_recv() {
+        to_owner.send(&FromSupervisor::Denied(denial));
+    }
+    network_result.map_err(|error| Error::io("run the gateway", error))??;
+    result.map_err(|failure| failure.explain(console.tail(), status, sandbox.memory_mib))
+}
+
+impl Sandbox {
+    /// Everything that can be refused is refused here, before anything boots.
+    fn start(
+        id: String,
+        spec: SandboxSpec,
+        denials: mpsc::UnboundedSender<Denial>,
+    ) -> Result<(Self, cloche_engine::Links), Error> {
+        let SandboxSpec {
+            runtime,
+            engine,
+            cpus,
+            memory_mib,
+            policy,
+            secrets,
+            upstream_cas,
+            env,
+            log,
+            guest_timeout,
+        } = spec;
+        host::check()?;
+        let choice = cloche_engine::choose(engine)?;
+        let open_log = |path: std::path::PathBuf| {
+            files::open_log(&path).map_err(|error| {
+                let message = format!("cannot open the log `{}`: {error}", path.display());
+                Error::new(
+                    ErrorCode::InvalidArgument,
+                    message,
+                    "name a file in a folder that you can write to",
+                )
+            })
+        };
+        let log = log.map(open_log).transpose()?;
+        let gateway = Gateway::new(cloche_gateway::Config {
+            sandbox: id.clone(),
+            policy,
+            secrets,
+            upstream_cas,
+            log,
+            denials,
+        })?;
+        failure::refuse_exposure(&gateway, &env, &[])?;
+        let (machine, links) =
+            Machine::start(&MachineSpec { choice: choice.clone(), runtime, cpus, memory_mib })?;
+        Ok((Self { id, choice, gateway, machine, env, patience: guest_timeout, memory_mib }, links))
+    }
+
+    /// Returns `Ok` when the owner is done with the sandbox.
+    async fn serve(
+        &mut self,
+        agent: Stream,
+        owner: &mut Owner<impl AsyncRead + Unpin>,
+        to_owner: &Outbox,
+    ) -> Result<(), Failure> {
+        let (from_guest, to_guest) = tokio::io::split(agent);
+        let mut from_guest = Reader::new(from_guest, GUEST_LIMIT);
+        let (to_guest, _) = Outbox::spawn(to_guest);
+        let patience = self.patience;
+        let info = tokio::select! {
+            booted = tokio::time::timeout(patience, self.boot(&mut from_guest, &to_guest)) => {
+                booted.map_err(|_| Failure::NoBoot(patience))??
+            }
+            _ = owner.next::<ToSupervisor>() => return Ok(()),
+        };
+        to_owner.send(&FromSupervisor::Ready(info));
+
+        let mut relay = Relay::new(patience);
+        loop {
+            let deadline = relay.next_deadline();
+            tokio::select! {
+                // What has arrived counts first: this process may have been the one that was slow.
+                biased;
+                message = owner.next() => match message {
+                    Some(ToSupervisor::Command(id, message)) => {
+                        let screen = |spec: &CommandSpec| {
+                            failure::refuse_exposure(&self.gateway, &spec.env, &spec.arguments)
+                        };
+                        relay.owner_sent(id, message, Instant::now(), screen);
+                    }
+                    None => return Ok(()),
+                },
+                message = receive(&mut from_guest) => relay.guest_sent(message?, Instant::now())?,
+                () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+            }
+            // After every event, so that a guest cannot put off a time-out by talking.
+            relay.tick(Instant::now())?;
+            for action in relay.actions() {
+                match action {
+                    Action::Guest(message) => to_guest.send(&message),
+                    Action::Owner(id, event) => to_owner.send(&FromSupervisor::Command(id, event)),
+                    Action::OwnerOutOfMemory(id, exit) => {
+                        let error = failure::out_of_memory(self.memory_mib)
+                            .with_console(self.machine.console().tail());
+                        let event =
+                            CommandEvent::Exited { exit, timed_out: false, out_of_memory: Some(error) };
+                        to_owner.send(&FromSupervisor::Command(id, event));
+                    }
+                }
+            }
+            if to_guest.backlog() > BACKLOG_LIMIT {
+                return Err(Failure::Violation("it stopped reading".into()));
+            }
+        }
+    }
+
+    #[tracing::instrument(skip_all)]
+    async fn boot(
+        &mut self,
+        from_guest: &mut Reader<impl AsyncRead + Unpin>,
+        to_guest: &Outbox,
+    ) -> Result<SandboxInfo, Failure> {
+        let confinement = self.machine.confinement().await?;
+        tracing::debug!("the engine is jailed");
+        let files = host::files(&self.gateway.certificates());
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
+        let placeholders = self.gateway.placeholders().map(owned);
+        let env = host::env().map(owned).chain(std::mem::take(&mut self.env)).chain(placeholders).collect();
+
+        let Hello { protocol } = receive(from_guest).await?;
+        if protocol != VERSION {
+            return Err(Error::version_mismatch("guest agent", protocol).into());
+        }
+        tracing::debug!("the agent has started");
+        let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        to_guest.send(&Setup {
+            since_epoch,
+            hostname: host::HOSTNAME.into(),
+            share: self.choice.share(),
+            files,
+            env,
+        });
+        if receive::<FromAgent>(from_guest).await? != FromAgent::Ready {
+            return Err(Failure::Violation("it spoke before it was ready".into()));
+        }
+        tracing::debug!("the guest is ready");
+
+        let gap = confinement.missing.map(|why| JailGap { problem: why.problem, fix: why.fix });
+        Ok(SandboxInfo::new(self.id.clone(), self.choice.kind, self.choice.notice.take(), gap))
+    }
+}
+
+impl<R: AsyncRead + Unpin> Owner<R> {
+    /// `None` once the owner has hung up, or ended.
+    async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
+        tokio::select! {
+            message = self.messages.receive() => message.ok().flatten(),
+            () = &mut self.gone => None,
+        }
+    }
+}
+
+async fn receive<T: DeserializeOwned>(from_guest: &mut Reader<impl AsyncRead + Unpin>) -> Result<T, Failure> {
+    from_guest.receive().await.map_err(|error| Failure::Violation(error.to_string()))?.ok_or(Failure::Stopped)
+}
