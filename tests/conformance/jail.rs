@@ -1,0 +1,75 @@
+use std::fs;
+use std::process::Command;
+
+use cloche::{Jail, Sandbox};
+use cloche_tests::processes::Family;
+use cloche_tests::{outcome, program, sh, skip};
+
+use crate::boot;
+
+#[tokio::test]
+async fn the_engine_is_confined() {
+    let sandbox = boot(Sandbox::builder().memory_mib(304)).await;
+    assert_eq!(sandbox.info().jail, Jail::Full);
+    let engine = Family::with_memory(304).engine;
+
+    for namespace in ["user", "mnt", "pid", "net", "ipc", "uts"] {
+        let of = |process: &str| fs::read_link(format!("/proc/{process}/ns/{namespace}")).unwrap();
+        assert_ne!(of("self"), of(&engine.0.to_string()));
+    }
+    assert_eq!([engine.status("NoNewPrivs"), engine.status("Seccomp")], ["1", "2"]);
+    for set in ["CapPrm", "CapEff", "CapBnd", "CapAmb"] {
+        assert_eq!(engine.status(set), "0000000000000000");
+    }
+    assert!(
+        ["Uid", "Gid", "Groups"].iter().all(|ids| !engine.status(ids).split_whitespace().any(|id| id == "0"))
+    );
+    assert!(!engine.read("net/fib_trie").contains("LOCAL"), "it has no address, not even on loopback");
+
+    let mounts = engine.read("mounts");
+    assert!(mounts.contains(" /usr "));
+    for mount in mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>()) {
+        assert!(["/", "/proc", "/dev/kvm"].contains(&mount[1]) || mount[1].starts_with("/usr"), "{mounts}");
+        assert!(mount[3].starts_with("ro"), "{mounts}");
+    }
+}
+
+#[tokio::test]
+async fn the_guest_has_the_hosts_usr_and_cannot_change_it() {
+    let private = tempfile::NamedTempFile::new().unwrap();
+    let sandbox = boot(Sandbox::builder().env("PRIVATE", private.path())).await;
+    let script = "test ! -e $PRIVATE -a ! -e /etc/shadow && stat -c %U /usr/bin/env
+        echo mine >/usr/cloche-probe && cat /usr/cloche-probe
+        mount -o remount,rw /run/cloche/host
+        touch /run/cloche/host/cloche-probe 2>/dev/null || echo refused";
+    assert_eq!(sh(&sandbox, script).await, "root\nmine\nrefused\n");
+    assert!(!fs::exists("/usr/cloche-probe").unwrap());
+}
+
+#[test]
+fn without_user_namespaces_the_jail_is_reduced_and_says_so() {
+    // The limit is the new namespace's own, not this machine's.
+    let script = r#"echo 0 >/proc/sys/user/max_user_namespaces && "$0" run -- echo ran && "$0" doctor"#;
+    let (code, stdout, stderr) =
+        outcome(Command::new("unshare").args(["-r", "sh", "-c", script]).arg(program("cloche")).output());
+    assert_eq!(code, 0, "{stdout}{stderr}");
+    assert!(
+        stdout.starts_with("ran\n") && stdout.contains("sysctl -w user.max_user_namespaces="),
+        "{stdout}"
+    );
+    assert!(stderr.contains("jail: reduced"), "{stderr}");
+}
+
+#[test]
+fn a_user_who_may_not_open_kvm_is_told_how_and_gets_no_other_engine() {
+    use std::os::unix::fs::MetadataExt;
+    use std::os::unix::process::CommandExt;
+    let is_krun = std::env::var("CLOCHE_ENGINE").is_ok_and(|engine| engine == "krun");
+    if !is_krun || !rustix::process::getuid().is_root() || fs::metadata("/dev/kvm").unwrap().mode() & 6 != 0 {
+        skip!("it needs krun, root, and a /dev/kvm that is not open to all");
+    }
+    let (code, stdout, stderr) =
+        outcome(cloche_tests::run(cloche_tests::NO_FLAGS, "echo ran").uid(4321).gid(4321).output());
+    assert_eq!((code, stdout.as_str()), (125, ""));
+    assert!(stderr.contains("you may not open /dev/kvm") && stderr.contains("$USER"), "{stderr}");
+}

@@ -1,0 +1,18 @@
+//! What every engine must do. `tests/run` runs it once for each engine and kind of user, with the
+//! engine in `CLOCHE_ENGINE`.
+
+mod commands;
+mod faults;
+mod jail;
+mod life;
+mod network;
+mod secrets;
+mod terminal;
+
+use cloche::{Sandbox, SandboxBuilder};
+
+async fn boot(builder: SandboxBuilder) -> Sandbox {
+    let sandbox = builder.create().await.unwrap_or_else(|error| panic!("{error:?}"));
+    assert_eq!(Ok(sandbox.info().engine.to_string()), std::env::var("CLOCHE_ENGINE"));
+    sandbox
+}
