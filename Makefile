@@ -1,7 +1,7 @@
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RUNTIME := $(TARGET)/release
-SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run
+SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox
 
 .PHONY: build demo test lint bench install uninstall clean
 .NOTPARALLEL:
