@@ -1,6 +1,7 @@
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RUNTIME := $(TARGET)/release
+TOOLS := $(or $(CLOCHE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cloche)/tools
 SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox
 
 .PHONY: build demo test lint bench install uninstall clean
@@ -19,9 +20,10 @@ demo: setup-demo build
 test: setup-test build lint
 	tests/run $(RUNTIME)
 
-lint:
+lint: setup-test
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- --deny warnings
+	$(TOOLS)/bin/ruff check --no-cache .
 	shellcheck $(SCRIPTS)
 
 bench: setup-bench build

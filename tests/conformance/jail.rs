@@ -47,6 +47,14 @@ async fn the_guest_has_the_hosts_usr_and_cannot_change_it() {
 }
 
 #[test]
+fn a_mount_inside_usr_is_part_of_the_image() {
+    let script = r#"mount -t tmpfs tmpfs /usr/local && echo inner >/usr/local/file && "$0" run -- cat /usr/local/file"#;
+    let (_, stdout, stderr) =
+        outcome(Command::new("unshare").args(["-rm", "sh", "-c", script]).arg(program("cloche")).output());
+    assert_eq!(stdout, "inner\n", "{stderr}");
+}
+
+#[test]
 fn without_user_namespaces_the_jail_is_reduced_and_says_so() {
     // The limit is the new namespace's own, not this machine's.
     let script = r#"echo 0 >/proc/sys/user/max_user_namespaces && "$0" run -- echo ran && "$0" doctor"#;

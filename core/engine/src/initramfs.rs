@@ -13,6 +13,8 @@ pub fn build(agent: &[u8]) -> io::Result<Vec<u8>> {
         (Builder::new("root").mode(FOLDER), &[][..]),
         (Builder::new("dev").mode(FOLDER), &[]),
         (Builder::new("dev/console").mode(CHARACTER_DEVICE).rdev_major(5).rdev_minor(1), &[]),
+        // If the console is late, the agent starts with no stdio, and Rust's runtime then needs this.
+        (Builder::new("dev/null").mode(CHARACTER_DEVICE).rdev_major(1).rdev_minor(3), &[]),
         (Builder::new("init").mode(PROGRAM), agent),
     ];
     let mut archive = Vec::with_capacity(agent.len() + 1024);

@@ -36,6 +36,10 @@ pub fn boot() -> io::Result<Booted> {
     chroot(".").step("change the root")?;
 
     let mut link = Link::new(open_port()?);
+    // libkrun's console may have come after the kernel tried to open it for the agent.
+    if let Ok(console) = File::options().write(true).custom_flags(libc::O_NOCTTY).open("/dev/console") {
+        let _ = rustix::stdio::dup2_stderr(console);
+    }
     link.send(&Hello { protocol: VERSION });
     let setup: Setup = link.wait_for_message().step("receive the set-up")?;
     clock_settime(ClockId::Realtime, setup.since_epoch.try_into().step("read the time")?)
