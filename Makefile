@@ -2,7 +2,7 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RUNTIME := $(TARGET)/release
 TOOLS := $(or $(CLOCHE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cloche)/tools
-SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox
+SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox benches/beside-srt
 
 .PHONY: build demo test lint bench install uninstall clean
 .NOTPARALLEL:
@@ -10,7 +10,7 @@ SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolate
 # Leaves the executable, the agent and the kernel side by side in target/release.
 build: setup-build
 	kernel=$$(core/guest/kernel/build) && install -D -C -m 644 "$$kernel" $(RUNTIME)/cloche-kernel
-	cargo rustc --locked --package cloche-guest --profile guest -- -C target-feature=+crt-static -C relocation-model=static
+	cargo rustc --locked --package cloche-guest --bin cloche-guest --profile guest -- -C target-feature=+crt-static -C relocation-model=static
 	install -C -m 755 $(TARGET)/guest/cloche-guest $(RUNTIME)/cloche-agent
 	cargo build --locked --release
 

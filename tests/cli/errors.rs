@@ -34,6 +34,15 @@ const BAD_FLAGS: &[&[&str]] = &[
     &["-e", "UNSET"],
     &["-e", "=x"],
     &["-u", "a:b:c"],
+    &["-w", "/usr/share"],
+    &["-w", "/usr/share:wr"],
+    &["-w", "/nowhere:rw"],
+    &["-v", "/usr/share:mnt"],
+    &["-v", "/usr/share:/proc"],
+    &["-v", "/var"],
+    &["-f", "/nowhere/cloche.yaml"],
+    &["-f", "/dev/null"],
+    &["--pids", "10"],
     &["--cpus", "0"],
     &["--memory", "512"],
     &["--timeout", "soon"],
@@ -45,7 +54,15 @@ fn a_bad_setting_is_refused_before_an_engine_starts() {
     let attempt = |flags: &[&str], log: &str| {
         let mut command = cloche(&[&["run"], flags, &["--", "echo", "ran"]].concat());
         outcome(
-            command.envs([("TOKEN", TOKEN), ("COPY", TOKEN), ("EMPTY", ""), ("CLOCHE_LOG", log)]).output(),
+            command
+                .envs([
+                    ("TOKEN", TOKEN),
+                    ("COPY", TOKEN),
+                    ("EMPTY", ""),
+                    ("CLOCHE_HOME", "/var/cloche"),
+                    ("CLOCHE_LOG", log),
+                ])
+                .output(),
         )
     };
     let starts_engine = |flags| attempt(flags, "info").2.contains("engine{");

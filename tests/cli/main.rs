@@ -1,6 +1,8 @@
 //! The command line, where it is the same on every engine.
 
 mod errors;
+mod mcp;
+mod policy;
 
 use std::process::{Command, Stdio};
 
@@ -73,18 +75,6 @@ fn a_signal_during_the_boot_ends_it() {
     eventually("a supervisor", || !Process(child.id()).children().is_empty());
     Process(child.id()).signal(Signal::INT);
     assert_eq!(outcome(child.wait_with_output()).0, 130);
-}
-
-#[test]
-fn sandboxes_started_together_all_have_their_network_at_once() {
-    let server = Server::start("api.test", 80);
-    let resolve = format!("api.test={}", server.address.ip());
-    let start = |_| {
-        run(&["--allow", "api.test", "--resolve", &resolve], "curl -sS http://api.test/").spawn().unwrap()
-    };
-    for child in (0..8).map(start).collect::<Vec<_>>() {
-        assert_eq!(outcome(child.wait_with_output()), (0, "ok\n".into(), String::new()));
-    }
 }
 
 #[test]

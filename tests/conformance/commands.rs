@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cloche::{Command, ErrorCode, Event, Sandbox, Signal};
 use cloche_tests::processes::{Family, Process};
-use cloche_tests::{NO_FLAGS, noise, outcome, read_until, run, scaled, sh, sha256sum};
+use cloche_tests::{NO_FLAGS, noise, on_host_kernel, outcome, read_until, run, scaled, sh, sha256sum};
 use tokio::io::AsyncWriteExt;
 
 use crate::boot;
@@ -44,13 +44,15 @@ async fn variables_user_and_directory() {
     for (command, named) in [
         (Command::new(["true"]).user("nemo"), "nemo"),
         (Command::new(["true"]).current_dir("/nowhere"), "/nowhere"),
-        (Command::new(["true"]).current_dir("/root"), "Permission denied"),
     ] {
         let error = sandbox.exec(command).await.unwrap_err();
         assert!(error.code() == ErrorCode::CommandFailed && error.to_string().contains(named), "{error:?}");
     }
-    assert!(!sandbox.exec(Command::new(["touch", "/usr/x"]).user("nobody")).await.unwrap().status.success());
-    assert!(sandbox.exec(Command::new(["touch", "/usr/x"]).user("root")).await.unwrap().status.success());
+    // Only a VM has more than one real user, and an overlay on /usr.
+    let writes_usr = async |user| {
+        sandbox.exec(Command::new(["touch", "/usr/x"]).user(user)).await.unwrap().status.success()
+    };
+    assert_eq!([writes_usr("nobody").await, writes_usr("root").await], [false, !on_host_kernel()]);
 }
 
 #[tokio::test]
@@ -126,29 +128,30 @@ async fn unread_output_holds_up_only_its_own_command() {
 
 #[tokio::test]
 async fn it_is_ordinary_linux() {
-    let sandbox = boot(Sandbox::builder().cpus(2).memory_mib(256)).await;
-    assert_eq!(sh(&sandbox, "test -f $(mktemp) && nproc && awk 'BEGIN { print 6 * 7 }'").await, "2\n42\n");
-    let kibibytes: u32 = sh(&sandbox, "awk '/MemTotal/ { printf $2 }' /proc/meminfo").await.parse().unwrap();
-    assert!((220 << 10..256 << 10).contains(&kibibytes), "{kibibytes}");
+    let sandbox = boot(Sandbox::builder()).await;
+    assert_eq!(
+        sh(&sandbox, "test -f $(mktemp) && touch ~/file /dev/shm/file && awk 'BEGIN { print 6 * 7 }'").await,
+        "42\n"
+    );
 
     let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
     let (before, guest) = (now(), sh(&sandbox, "date +%s").await.trim().parse().unwrap());
     assert!((before - 5..=now() + 1).contains(&guest));
-    assert_eq!(sh(&sandbox, "dmesg | grep -c 'BUG:' || true").await, "0\n");
+    assert_eq!(sh(&sandbox, "dmesg 2>&1 | grep -c 'BUG:' || true").await, "0\n");
 }
 
 #[tokio::test]
 async fn python_has_processes_and_sockets() {
     let script = "import multiprocessing, socket\n\
         with multiprocessing.Manager() as manager: print(manager.list([42])[0])\n\
-        socket.create_server(('::1', 0), family=socket.AF_INET6)";
+        socket.create_server(('::1', 80), family=socket.AF_INET6)";
     let output = boot(Sandbox::builder()).await.exec(["/usr/bin/python3", "-c", script]).await.unwrap();
     assert_eq!((output.stdout_text().as_str(), output.stderr_text().as_str()), ("42\n", ""));
 }
 
 #[test]
 fn a_slow_reader_bounds_the_memory_that_input_takes() {
-    let bytes = noise(scaled(80 << 20));
+    let bytes = noise(scaled(200 << 20));
     let mut child = run(NO_FLAGS, "sleep 3; sha256sum").stdin(Stdio::piped()).spawn().unwrap();
     let mut stdin = child.stdin.take().unwrap();
     stdin.write_all(&bytes).unwrap();

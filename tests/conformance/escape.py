@@ -1,6 +1,6 @@
 """Tries, as the guest's root, each way to the test's server but the gateway's own."""
 
-import os
+import pathlib
 import socket
 import struct
 import sys
@@ -56,5 +56,5 @@ attempt("frame", forged_syn)
 attempt("udp", lambda: exchange(socket.SOCK_DGRAM, 0, ("raw.test", port), b"out"))
 attempt("icmp", lambda: exchange(socket.SOCK_RAW, 1, ("raw.test", 0), b"\x08\0\xf7\xff\0\0\0\0"))
 devices = "/sys/bus/virtio/devices"
-kinds = {int(open(f"{devices}/{name}/device").read(), 16) for name in os.listdir(devices)}
-print("vsock", 19 in kinds, "cards", sorted(os.listdir("/sys/class/net")))
+kinds = {int(path.read_text(), 16) for path in pathlib.Path(devices).glob("*/device")}
+print("vsock", 19 in kinds, "cards", sorted(name for _, name in socket.if_nameindex()))

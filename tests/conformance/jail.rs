@@ -3,15 +3,15 @@ use std::process::Command;
 
 use cloche::{Jail, Sandbox};
 use cloche_tests::processes::Family;
-use cloche_tests::{outcome, program, sh, skip};
+use cloche_tests::{on_host_kernel, outcome, program, sh, skip};
 
 use crate::boot;
 
 #[tokio::test]
 async fn the_engine_is_confined() {
-    let sandbox = boot(Sandbox::builder().memory_mib(304)).await;
+    let sandbox = boot(Sandbox::builder()).await;
     assert_eq!(sandbox.info().jail, Jail::Full);
-    let engine = Family::with_memory(304).engine;
+    let engine = Family::of(&sandbox).engine;
 
     for namespace in ["user", "mnt", "pid", "net", "ipc", "uts"] {
         let of = |process: &str| fs::read_link(format!("/proc/{process}/ns/{namespace}")).unwrap();
@@ -24,6 +24,9 @@ async fn the_engine_is_confined() {
     assert!(
         ["Uid", "Gid", "Groups"].iter().all(|ids| !engine.status(ids).split_whitespace().any(|id| id == "0"))
     );
+    if on_host_kernel() {
+        return;
+    }
     assert!(!engine.read("net/fib_trie").contains("LOCAL"), "it has no address, not even on loopback");
 
     let mounts = engine.read("mounts");
@@ -42,8 +45,37 @@ async fn the_guest_has_the_hosts_usr_and_cannot_change_it() {
         echo mine >/usr/cloche-probe && cat /usr/cloche-probe
         mount -o remount,rw /run/cloche/host
         touch /run/cloche/host/cloche-probe 2>/dev/null || echo refused";
-    assert_eq!(sh(&sandbox, script).await, "root\nmine\nrefused\n");
+    let expected = if on_host_kernel() { "nobody\nrefused\n" } else { "root\nmine\nrefused\n" };
+    assert_eq!(sh(&sandbox, script).await, expected);
     assert!(!fs::exists("/usr/cloche-probe").unwrap());
+}
+
+#[tokio::test]
+async fn a_command_on_the_hosts_kernel_reaches_nothing_of_the_host() {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixListener};
+    if !on_host_kernel() {
+        skip!("a VM's commands have a kernel of their own");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let name = folder.path().join("socket");
+    let abstract_name = SocketAddr::from_abstract_name(name.to_str().unwrap()).unwrap();
+    let _listeners = [UnixListener::bind(&name).unwrap(), UnixListener::bind_addr(&abstract_name).unwrap()];
+    let command = [
+        "/usr/bin/python3",
+        "-c",
+        include_str!("reach.py"),
+        name.to_str().unwrap(),
+        &std::process::id().to_string(),
+    ];
+    let outside = outcome(Command::new(command[0]).args(&command[1..]).output());
+    assert_eq!(
+        outside.1, "socket abstract process parent cmdline set-id namespace own-socket\n",
+        "{}",
+        outside.2
+    );
+    let inside = boot(Sandbox::builder()).await.exec(command).await.unwrap();
+    assert_eq!(inside.stdout_text(), "own-socket\n", "{}", inside.stderr_text());
 }
 
 #[test]
@@ -60,7 +92,15 @@ fn without_user_namespaces_the_jail_is_reduced_and_says_so() {
     let script = r#"echo 0 >/proc/sys/user/max_user_namespaces && "$0" run -- echo ran && "$0" doctor"#;
     let (code, stdout, stderr) =
         outcome(Command::new("unshare").args(["-r", "sh", "-c", script]).arg(program("cloche")).output());
+    if on_host_kernel() {
+        assert_eq!((code, stdout.as_str()), (125, ""));
+        return assert!(stderr.contains("sysctl -w user.max_user_namespaces="), "{stderr}");
+    }
     assert_eq!(code, 0, "{stdout}{stderr}");
+    let script = r#"echo 0 >/proc/sys/user/max_user_namespaces && "$0" run -v /usr/share:/mnt -- echo ran"#;
+    let refused =
+        outcome(Command::new("unshare").args(["-r", "sh", "-c", script]).arg(program("cloche")).output());
+    assert!(refused.0 == 125 && refused.2.contains("live folders need namespaces"), "{refused:?}");
     assert!(
         stdout.starts_with("ran\n") && stdout.contains("sysctl -w user.max_user_namespaces="),
         "{stdout}"

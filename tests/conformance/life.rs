@@ -33,7 +33,7 @@ fn whichever_process_is_killed_nothing_remains() {
 
 #[test]
 fn an_owner_killed_during_the_boot_leaves_nothing() {
-    let mut owner = run(NO_FLAGS, "true").spawn().unwrap();
+    let mut owner = run(NO_FLAGS, "sleep 999").spawn().unwrap();
     let below =
         |processes: Vec<Process>| processes.into_iter().flat_map(Process::children).collect::<Vec<_>>();
     eventually("an engine", || !below(below(Process(owner.id()).children())).is_empty());
@@ -45,8 +45,8 @@ fn an_owner_killed_during_the_boot_leaves_nothing() {
 
 #[tokio::test]
 async fn close_waits_for_the_end_and_tells_running_commands() {
-    let mut sandbox = boot(Sandbox::builder().memory_mib(301)).await;
-    let (family, process) = (Family::with_memory(301), sandbox.spawn(["sleep", "999"]).await.unwrap());
+    let mut sandbox = boot(Sandbox::builder()).await;
+    let (family, process) = (Family::of(&sandbox), sandbox.spawn(["sleep", "999"]).await.unwrap());
     sandbox.close().await.unwrap();
     assert!(family.all().iter().all(|process| process.read("status").is_empty()));
     assert_eq!(process.output().await.unwrap_err().code(), ErrorCode::Closed);
@@ -57,10 +57,10 @@ async fn close_waits_for_the_end_and_tells_running_commands() {
 #[test]
 fn a_sandbox_outlives_the_thread_that_made_it_but_not_its_drop() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let create = || runtime.block_on(boot(Sandbox::builder().memory_mib(302)));
+    let create = || runtime.block_on(boot(Sandbox::builder()));
     let sandbox = std::thread::scope(|scope| scope.spawn(create).join().unwrap());
     assert_eq!(runtime.block_on(sh(&sandbox, "echo alive")), "alive\n");
-    let family = Family::with_memory(302);
+    let family = Family::of(&sandbox);
     drop(sandbox);
     eventually("the end, with no zombie", || {
         family.all().iter().all(|process| process.read("status").is_empty())

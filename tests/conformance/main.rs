@@ -3,8 +3,10 @@
 
 mod commands;
 mod faults;
+mod files;
 mod jail;
 mod life;
+mod limits;
 mod network;
 mod secrets;
 mod terminal;

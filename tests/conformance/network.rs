@@ -1,5 +1,5 @@
 use cloche::{Command, Reason, Sandbox};
-use cloche_tests::{RawServer, Server, decisions, log_lines, noise, scaled, sh, sha256sum};
+use cloche_tests::{RawServer, Server, decisions, log_lines, noise, outcome, run, scaled, sh, sha256sum};
 use tempfile::NamedTempFile;
 
 use crate::boot;
@@ -59,8 +59,10 @@ async fn root_finds_no_way_to_the_server_but_an_allowed_one() {
     assert_eq!(server.connections(), 0);
 
     let allowing = Sandbox::builder().allow(format!("raw.test:{port}")).allow(server.address.to_string());
-    assert_eq!(attempts(allowing).await, expected(r"b'hello\n'", "accepted"));
-    assert_eq!(server.connections(), 2);
+    // On the host's kernel, root cannot even write a frame.
+    let (frame, connections) = if cloche_tests::on_host_kernel() { ("refused", 1) } else { ("accepted", 2) };
+    assert_eq!(attempts(allowing).await, expected(r"b'hello\n'", frame));
+    assert_eq!(server.connections(), connections);
 }
 
 #[tokio::test]
@@ -150,4 +152,16 @@ async fn nothing_passes_that_cannot_be_logged() {
     let error = sandbox.exec(["sh", "-c", "curl http://api.test/; sleep 99"]).await.unwrap_err();
     assert!(error.to_string().contains("decision log cannot be written"), "{error}");
     assert!(server.received().is_empty());
+}
+
+#[test]
+fn sandboxes_started_together_all_have_their_network_at_once() {
+    let server = Server::start("api.test", 80);
+    let resolve = format!("api.test={}", server.address.ip());
+    let start = |_| {
+        run(&["--allow", "api.test", "--resolve", &resolve], "curl -sS http://api.test/").spawn().unwrap()
+    };
+    for child in (0..scaled(32)).map(start).collect::<Vec<_>>() {
+        assert_eq!(outcome(child.wait_with_output()), (0, "ok\n".into(), String::new()));
+    }
 }

@@ -23,7 +23,8 @@ fn the_server_gets_the_token_and_the_guest_and_the_engine_never_do() {
         curl -sSi -H "Authorization: Bearer $TOKEN" https://api.test:8443/echo
         curl -sS --cacert /etc/ssl/certs/cloche.pem https://other.test:8443/
         env; echo finished; read _"#;
-    let flags = [server.secret_flags(), ["--log", "log", "--memory", "128M"].map(Into::into).into()].concat();
+    let small = if cloche_tests::on_host_kernel() { vec![] } else { vec!["--memory".into(), "128M".into()] };
+    let flags = [server.secret_flags(), vec!["--log".into(), "log".into()], small].concat();
     let mut command = run(&flags, script);
     command.current_dir(&folder).envs(["HOME", "TMPDIR", "CLOCHE_HOME"].map(|name| (name, folder.path())));
     let mut child = command.env("CLOCHE_LOG", "trace").stdin(Stdio::piped()).spawn().unwrap();

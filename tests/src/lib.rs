@@ -73,9 +73,18 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
     }
 }
 
-/// `full`, or a tenth of it in the nested rig, where all is emulated twice.
+/// Whether the engine under test is `process`.
+pub fn on_host_kernel() -> bool {
+    std::env::var("CLOCHE_ENGINE").is_ok_and(|engine| engine == "process")
+}
+
+/// `full` on the host's kernel, half under emulation, and a twentieth in the nested rig.
 pub fn scaled(full: usize) -> usize {
-    if std::env::var_os("CLOCHE_TEST_NESTED").is_some() { full / 10 } else { full }
+    match std::env::var_os("CLOCHE_TEST_NESTED") {
+        Some(_) => full.div_ceil(20),
+        None if on_host_kernel() => full,
+        None => full / 2,
+    }
 }
 
 /// Bytes that are the same every time, and do not repeat.

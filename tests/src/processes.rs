@@ -21,10 +21,8 @@ impl Family {
         Self::from_supervisor(Process(owner.id()).only_child())
     }
 
-    /// The family of the one sandbox of this process that has this much memory.
-    pub fn with_memory(mebibytes: u32) -> Self {
-        let is_it =
-            |warden: &Process| warden.read("cmdline").contains(&format!("\"memory_mib\":{mebibytes}}}"));
+    pub fn of(sandbox: &cloche::Sandbox) -> Self {
+        let is_it = |warden: &Process| warden.read("cmdline").contains(&sandbox.info().id);
         let mut supervisors = Process(std::process::id()).children().into_iter();
         Self::from_supervisor(supervisors.find(|supervisor| supervisor.children().iter().any(is_it)).unwrap())
     }

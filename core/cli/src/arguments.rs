@@ -25,15 +25,42 @@ pub enum Subcommand {
         #[arg(long)]
         json: bool,
     },
+    /// Work with policy files
+    #[command(subcommand)]
+    Policy(Policy),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Policy {
+    /// Check a policy file; exits 0 or 2
+    Validate { file: PathBuf },
+    /// Decide on a request; exits 0 for allow, 1 for deny, 2 for a bad file or request
+    Check {
+        file: PathBuf,
+        /// HOST:PORT, or METHOD URL
+        #[arg(required = true)]
+        request: Vec<String>,
+    },
+    /// Print a policy made from srt's settings
+    Import { file: PathBuf },
 }
 
 /// Values stay text here: the library reads them, so that every front end gives the same errors.
 #[derive(Args)]
 pub struct Run {
+    /// A policy file; flags add to it
+    #[arg(short, long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// Work in this folder, live, at the same path
+    #[arg(short, long, value_name = "DIR:rw")]
+    pub workspace: Option<String>,
+    /// Give the guest a folder or file, read-only unless `:rw`
+    #[arg(short = 'v', long, value_name = "HOST[:GUEST][:ro|rw]")]
+    pub mount: Vec<String>,
     /// The image; `host` is this machine's /usr [default: host]
     #[arg(short, long, value_name = "REF")]
     pub image: Option<String>,
-    /// krun or qemu [default: $CLOCHE_ENGINE, else krun where it works]
+    /// krun, qemu, or process, which shares your kernel [default: $CLOCHE_ENGINE, else krun where it works]
     #[arg(long)]
     pub engine: Option<String>,
     /// Allow a host: example.com, '*.example.com:8443', 10.0.0.0/24:22
@@ -60,12 +87,15 @@ pub struct Run {
     /// Give the command a terminal
     #[arg(short, long)]
     pub tty: bool,
-    /// Virtual CPUs [default: 1]
+    /// CPUs [default in a VM: 1]
     #[arg(long, value_name = "N")]
     pub cpus: Option<u32>,
-    /// Memory, which also holds the files that the guest writes [default: 512M]
+    /// Memory, which also holds the files that the guest writes [default in a VM: 512M]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<String>,
+    /// The most processes and threads; process engine only
+    #[arg(long, value_name = "N")]
+    pub pids: Option<u32>,
     /// Kill the command after this long: 30s, 10m
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<String>,

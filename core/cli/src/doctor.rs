@@ -1,6 +1,6 @@
-//! `cloche doctor`. An engine passes only by really booting a guest.
+//! `cloche doctor`. An engine passes only by really starting a guest.
 
-use cloche::{Engine, Error, ErrorCode, Jail, Result, Sandbox, SandboxInfo};
+use cloche::{Engine, Error, ErrorCode, Jail, Result, Sandbox, SandboxBuilder, SandboxInfo};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -23,23 +23,29 @@ pub async fn doctor(json: bool) -> u8 {
     let report = examine().await;
     let text =
         if json { serde_json::to_string_pretty(&report).unwrap_or_default() + "\n" } else { report.text() };
-    let _ = cloche_platform::terminal::write_output(false, text.as_bytes());
-    report.default_engine.is_none().into()
+    (crate::report::data(&text).is_err() || report.default_engine.is_none()).into()
 }
 
 async fn examine() -> Report {
     let runtime = cloche::find_runtime().map(|runtime| runtime.executable.display().to_string());
     let mut checks = vec![Check::of("runtime", runtime)];
     let mut working = Vec::new();
-    for engine in [Engine::Krun, Engine::Qemu] {
+    for engine in [Engine::Krun, Engine::Qemu, Engine::Process] {
         let booted = match cloche_engine::check(engine) {
-            Ok(_) => boot(engine).await,
+            Ok(_) => boot(Sandbox::builder().engine(engine)).await,
             Err(why) => Err(Error::new(ErrorCode::EngineUnavailable, why.problem, why.fix)),
         };
         working.extend(booted.clone().ok());
-        checks.push(Check::of(engine, booted.map(|_| "booted a guest and ran a command".into())));
+        checks.push(Check::of(engine, booted.map(|_| "started a guest and ran a command".into())));
     }
     checks.extend(working.first().map(jail));
+    if working.iter().any(|info| info.engine == Engine::Process) {
+        let limited = boot(Sandbox::builder().engine(Engine::Process).cpus(1).memory_mib(64).pids(64)).await;
+        checks.push(Check::of(
+            "limits",
+            limited.map(|_| "the process engine can limit CPU, memory and processes".into()),
+        ));
+    }
 
     let requested = std::env::var("CLOCHE_ENGINE").ok().filter(|name| !name.is_empty());
     let chosen = requested
@@ -58,8 +64,8 @@ async fn examine() -> Report {
     Report { default_engine, checks }
 }
 
-async fn boot(engine: Engine) -> Result<SandboxInfo> {
-    let mut sandbox = Sandbox::builder().engine(engine).create().await?;
+async fn boot(builder: SandboxBuilder) -> Result<SandboxInfo> {
+    let mut sandbox = builder.create().await?;
     let status = sandbox.exec(["true"]).await?.status;
     sandbox.close().await?;
     if !status.success() {

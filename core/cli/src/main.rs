@@ -4,6 +4,7 @@
 mod arguments;
 mod attach;
 mod doctor;
+mod policy;
 mod report;
 mod run;
 
@@ -25,8 +26,8 @@ fn main() {
     let detail = detail.as_deref().and_then(OsStr::to_str).unwrap_or_default();
     let status = match role.as_deref().and_then(OsStr::to_str) {
         // SAFETY: this is the start of `main`: there is one thread, and no descriptor is owned.
-        Some(cloche_engine::process::ARGUMENT) => {
-            unsafe { cloche_engine::process::main(detail) }.map(|never| match never {})
+        Some(cloche_engine::launch::ARGUMENT) => {
+            unsafe { cloche_engine::launch::main() }.map(|never| match never {})
         }
         // SAFETY: as above.
         Some(SUPERVISOR_ARGUMENT) => unsafe { cloche_platform::supervisor::prepare() }.and_then(|()| {
@@ -42,9 +43,12 @@ fn command_line() -> io::Result<u8> {
     match Arguments::try_parse() {
         Ok(Arguments { subcommand: Subcommand::Run(arguments) }) => block_on(run::run(*arguments)),
         Ok(Arguments { subcommand: Subcommand::Doctor { json } }) => block_on(doctor::doctor(json)),
+        Ok(Arguments { subcommand: Subcommand::Policy(arguments) }) => Ok(policy::policy(arguments)),
         Err(message) => {
             let _ = message.print();
-            Ok(if message.use_stderr() { FAILED } else { 0 })
+            let is_policy = std::env::args_os().nth(1).is_some_and(|word| word == "policy");
+            let misuse = if is_policy { policy::BAD_INPUT } else { FAILED };
+            Ok(if message.use_stderr() { misuse } else { 0 })
         }
     }
 }

@@ -1,8 +1,8 @@
-//! cloche's own words, which go to stderr.
+//! cloche's own words, which go to stderr, and its data, which goes to stdout.
 
 use std::fmt::Display;
 
-use cloche::{Denial, Error, ErrorCode};
+use cloche::{Denial, Error, ErrorCode, ProtectedChange};
 
 /// The exit status when cloche itself fails.
 pub const FAILED: u8 = 125;
@@ -38,6 +38,15 @@ pub fn denials(denials: &[Denial]) {
     if denials.len() > DENIALS_SHOWN {
         say("more was denied; `--log FILE` records it all");
     }
+}
+
+pub fn protected_changes(changes: &[ProtectedChange]) {
+    changes.iter().for_each(|change| say(format_args!("warning: {change}")));
+}
+
+pub fn data(text: &str) -> cloche::Result<()> {
+    cloche_platform::terminal::write_output(false, text.as_bytes())
+        .map_err(|error| Error::io("write to stdout", error))
 }
 
 /// Unlike `eprint!`, this does not panic when nobody reads.

@@ -1,10 +1,11 @@
 //! `cloche run`.
 
-use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 
 use cloche::units::{parse_duration, parse_mebibytes};
-use cloche::{Command, Error, ErrorCode, Result, Sandbox, SandboxBuilder, Secret};
+use cloche::{
+    Command, Error, ErrorCode, Mount, PolicyFile, Result, Sandbox, SandboxBuilder, Secret, Workspace,
+};
 use cloche_platform::machine::{from_guest_bytes, guest_bytes};
 use cloche_platform::terminal::{Notice, Notices};
 
@@ -17,7 +18,10 @@ pub async fn run(arguments: Run) -> u8 {
 
 async fn try_run(arguments: Run) -> Result<u8> {
     let mut notices = Notices::watch().map_err(|error| Error::io("watch for signals", error))?;
-    let mut creating = Box::pin(builder(&arguments)?.create());
+    let file = arguments.file.as_ref().map(PolicyFile::load).transpose()?;
+    let on_terminal = arguments.tty || file.as_ref().is_some_and(PolicyFile::tty);
+    let base = file.map_or_else(Sandbox::builder, PolicyFile::into_builder);
+    let mut creating = Box::pin(with_flags(base, &arguments)?.create());
     let mut sandbox = loop {
         tokio::select! {
             sandbox = &mut creating => break sandbox?,
@@ -30,15 +34,15 @@ async fn try_run(arguments: Run) -> Result<u8> {
     sandbox.info().notices.iter().for_each(report::say);
 
     let command = Command::new(&arguments.command).stdin_piped();
-    let ended = attach::run(&sandbox, command, arguments.tty, &mut notices).await;
+    let ended = attach::run(&sandbox, command, on_terminal, &mut notices).await;
     let closed = sandbox.close().await;
     report::denials(&sandbox.denials());
+    report::protected_changes(sandbox.protected_changes());
     let status = ended?;
     closed.map(|()| status)
 }
 
-fn builder(arguments: &Run) -> Result<SandboxBuilder> {
-    let mut builder = Sandbox::builder();
+fn with_flags(mut builder: SandboxBuilder, arguments: &Run) -> Result<SandboxBuilder> {
     builder = arguments.image.iter().fold(builder, SandboxBuilder::image);
     builder = arguments.allow.iter().fold(builder, SandboxBuilder::allow);
     builder = arguments.deny.iter().fold(builder, SandboxBuilder::deny);
@@ -47,6 +51,13 @@ fn builder(arguments: &Run) -> Result<SandboxBuilder> {
     builder = arguments.user.iter().fold(builder, SandboxBuilder::user);
     builder = arguments.cpus.into_iter().fold(builder, SandboxBuilder::cpus);
     builder = arguments.log.iter().fold(builder, SandboxBuilder::log);
+    builder = arguments.pids.into_iter().fold(builder, SandboxBuilder::pids);
+    if let Some(workspace) = &arguments.workspace {
+        builder = builder.workspace(Workspace::parse(workspace)?);
+    }
+    for mount in &arguments.mount {
+        builder = builder.mount(Mount::parse(mount)?);
+    }
     if let Some(engine) = &arguments.engine {
         builder = builder.engine(engine.parse()?);
     }
@@ -64,8 +75,13 @@ fn builder(arguments: &Run) -> Result<SandboxBuilder> {
         builder = builder.resolve(name, address);
     }
     for text in &arguments.env {
-        let (name, value) = variable(text)?;
-        builder = builder.env(name, value);
+        let bytes = guest_bytes(text);
+        builder = match bytes.iter().position(|byte| *byte == b'=') {
+            Some(at) => {
+                builder.env(String::from_utf8_lossy(&bytes[..at]), from_guest_bytes(&bytes[at + 1..]))
+            }
+            None => builder.pass_env(text.to_string_lossy()),
+        };
     }
     Ok(builder)
 }
@@ -83,16 +99,4 @@ fn resolution(text: &str) -> Result<(&str, IpAddr)> {
         let message = format!("--resolve: `{}` is not a name and an address", text.escape_debug());
         Error::new(ErrorCode::InvalidArgument, message, "write `--resolve api.test=127.0.0.1`, with no port")
     })
-}
-
-fn variable(text: &OsStr) -> Result<(String, OsString)> {
-    let bytes = guest_bytes(text);
-    let mut parts = bytes.splitn(2, |byte| *byte == b'=');
-    let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-    let value = parts.next().map(from_guest_bytes).or_else(|| std::env::var_os(&name)).ok_or_else(|| {
-        let name = name.escape_debug();
-        let hint = format!("export it, or give its value: `-e {name}=...`");
-        Error::new(ErrorCode::InvalidArgument, format!("-e: the variable `{name}` is not set"), hint)
-    })?;
-    Ok((name, value))
 }

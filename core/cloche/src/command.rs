@@ -19,7 +19,6 @@ pub struct Command {
     arguments: Vec<OsString>,
     env: Vec<(String, OsString)>,
     overrides: Defaults,
-    directory: Option<OsString>,
     terminal: Option<TerminalSize>,
     pub(crate) input: Input,
     pub(crate) output_limit: usize,
@@ -30,6 +29,7 @@ pub struct Command {
 pub(crate) struct Defaults {
     pub user: Option<String>,
     pub timeout: Option<Duration>,
+    pub directory: Option<OsString>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +46,6 @@ impl Command {
             arguments: arguments.into_iter().map(|argument| argument.as_ref().into()).collect(),
             env: Vec::new(),
             overrides: Defaults::default(),
-            directory: None,
             terminal: None,
             input: Input::Nothing,
             output_limit: 64 << 20,
@@ -65,9 +64,9 @@ impl Command {
         self
     }
 
-    /// The working directory in the guest. By default it is the user's home.
+    /// The working directory in the guest. By default it is the workspace, else the user's home.
     pub fn current_dir(mut self, directory: impl AsRef<OsStr>) -> Self {
-        self.directory = Some(directory.as_ref().into());
+        self.overrides.directory = Some(directory.as_ref().into());
         self
     }
 
@@ -118,7 +117,13 @@ impl Command {
                 .collect::<Result<_>>()?,
             env: checked_env(&self.env)?,
             user: self.overrides.user.clone().or_else(|| defaults.user.clone()),
-            directory: self.directory.as_ref().map(|path| checked_text(path, "the directory")).transpose()?,
+            directory: self
+                .overrides
+                .directory
+                .as_ref()
+                .or(defaults.directory.as_ref())
+                .map(|path| checked_text(path, "the directory"))
+                .transpose()?,
             terminal: self.terminal,
             stdin: self.input != Input::Nothing,
             timeout: self.overrides.timeout.or(defaults.timeout),
@@ -130,20 +135,29 @@ impl Command {
 
 impl Defaults {
     pub fn check(&self) -> Result<()> {
-        if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
-            return Err(invalid("a time-out of zero would let nothing run", "leave it out for no limit"));
-        }
-        let is_part = |part: &str| {
-            (1..=256).contains(&part.len()) && !part.contains(|c: char| c == ':' || c.is_whitespace())
-        };
-        match &self.user {
-            Some(user) if !user.splitn(2, ':').all(is_part) => Err(invalid(
-                format!("{} is not a user", quoted(user)),
-                "write `USER` or `USER:GROUP`, by name or number",
-            )),
-            _ => Ok(()),
-        }
+        self.timeout.map(checked_timeout).transpose()?;
+        self.user.as_deref().map_or(Ok(()), check_user)
     }
+}
+
+pub(crate) fn checked_timeout(timeout: Duration) -> Result<Duration> {
+    if timeout.is_zero() {
+        return Err(invalid("a time-out of zero would let nothing run", "leave it out for no limit"));
+    }
+    Ok(timeout)
+}
+
+pub(crate) fn check_user(user: &str) -> Result<()> {
+    let is_part = |part: &str| {
+        (1..=256).contains(&part.len()) && !part.contains(|c: char| c == ':' || c.is_whitespace())
+    };
+    if !user.splitn(2, ':').all(is_part) {
+        return Err(invalid(
+            format!("{} is not a user", quoted(user)),
+            "write `USER` or `USER:GROUP`, by name or number",
+        ));
+    }
+    Ok(())
 }
 
 impl<S: AsRef<OsStr>, const N: usize> From<[S; N]> for Command {

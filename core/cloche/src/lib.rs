@@ -26,10 +26,13 @@
 mod builder;
 mod command;
 mod connection;
+mod folders;
+mod policy_file;
 mod process;
 mod runtime;
 mod sandbox;
 mod secret;
+mod settings;
 pub mod units;
 
 pub use builder::SandboxBuilder;
@@ -37,7 +40,10 @@ pub use cloche_policy::{Denial, Reason};
 pub use cloche_protocol::command::{Channel, TerminalSize};
 pub use cloche_protocol::control::{Engine, Jail, JailGap, Runtime, SandboxInfo};
 pub use cloche_protocol::{Error, ErrorCode};
+pub use cloche_workspace::{Change, ProtectedChange};
 pub use command::Command;
+pub use folders::{Mount, Workspace};
+pub use policy_file::{Imported, PolicyFile, Verdict, import_srt};
 pub use process::{Control, Event, ExitStatus, Output, Process, Signal, Stdin};
 pub use runtime::find_runtime;
 pub use sandbox::Sandbox;
@@ -48,6 +54,22 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
     Error::new(ErrorCode::InvalidArgument, message, hint)
+}
+
+/// Reads a file of settings, which may be a pipe, or endless.
+fn read_small(path: &std::path::Path, what: &str) -> Result<Vec<u8>> {
+    use std::io::Read;
+    const LIMIT: usize = 1 << 20;
+    let unusable = |why: &dyn std::fmt::Display| {
+        invalid(format!("cannot read {what} {}: {why}", quoted(path)), "check its path")
+    };
+    let mut contents = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(LIMIT as u64 + 1).read_to_end(&mut contents));
+    if read.map_err(|error| unusable(&error))? > LIMIT {
+        return Err(unusable(&"it is larger than 1 MiB"));
+    }
+    Ok(contents)
 }
 
 /// A caller's text, as an error may quote it.

@@ -3,15 +3,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloche_platform::supervisor;
-use cloche_protocol::control::{FromSupervisor, SUPERVISOR_ARGUMENT, SandboxSpec};
+use cloche_protocol::control::{FromSupervisor, SUPERVISOR_ARGUMENT};
 use cloche_protocol::frame::HOST_LIMIT;
 use cloche_protocol::transport::{self, Outbox, Reader};
 use cloche_protocol::{Hello, VERSION};
+use cloche_workspace::Baseline;
 use tokio::task::JoinHandle;
 
 use crate::command::Defaults;
 use crate::connection::{self, Connection, supervisor_lost};
-use crate::{Command, Denial, Error, Output, Process, Result, SandboxBuilder, SandboxInfo};
+use crate::settings::Settings;
+use crate::{Command, Denial, Error, Output, Process, ProtectedChange, Result, SandboxBuilder, SandboxInfo};
 
 /// How long a supervisor gets to end by itself before it is killed.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
@@ -25,6 +27,9 @@ pub struct Sandbox {
     connection: Arc<Connection>,
     listener: Option<JoinHandle<()>>,
     supervisor: Supervisor,
+    /// Until it is closed, if it can write to a folder.
+    baseline: Option<Baseline>,
+    protected_changes: Vec<ProtectedChange>,
 }
 
 /// Ends the process when dropped, also if `create` fails or is cancelled.
@@ -59,6 +64,12 @@ impl Sandbox {
         self.connection.denials()
     }
 
+    /// Once it is [closed](Self::close): the protected paths in its writable folders that are new or
+    /// changed. Look at them before you run anything there.
+    pub fn protected_changes(&self) -> &[ProtectedChange] {
+        &self.protected_changes
+    }
+
     /// Ends the sandbox, and waits until its processes are gone and its log is complete. It fails
     /// if the sandbox had failed. Closing it again does nothing more.
     #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
@@ -68,10 +79,14 @@ impl Sandbox {
         if let Some(listener) = self.listener.take() {
             let _ = listener.await;
         }
+        if let Some(baseline) = self.baseline.take() {
+            let search = tokio::task::spawn_blocking(move || baseline.changes()).await;
+            self.protected_changes = search.map_err(|error| Error::io("search the folders", error))?;
+        }
         Some(self.connection.why_ended()).filter(|cause| *cause != connection::closed()).map_or(Ok(()), Err)
     }
 
-    pub(crate) async fn start(spec: SandboxSpec, defaults: Defaults) -> Result<Self> {
+    pub(crate) async fn start(Settings { spec, defaults, baseline }: Settings) -> Result<Self> {
         let mut command = std::process::Command::new(&spec.runtime.executable);
         command.arg(SUPERVISOR_ARGUMENT).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
@@ -109,8 +124,9 @@ impl Sandbox {
             tracing::warn!("{notice}");
         }
         let connection = Connection::new(Outbox::spawn(requests).0, denials);
+        let baseline = Some(baseline).filter(|baseline| !baseline.is_empty());
         let listener = Some(tokio::spawn(connection.clone().listen(messages)));
-        Ok(Self { info, defaults, connection, listener, supervisor })
+        Ok(Self { info, defaults, connection, listener, supervisor, baseline, protected_changes: Vec::new() })
     }
 }
 

@@ -1,9 +1,11 @@
 use std::fmt;
+use std::path::PathBuf;
 
+use cloche_policy::SecretHost;
 use cloche_protocol::control::SecretSpec;
 use zeroize::Zeroizing;
 
-use crate::{Error, ErrorCode, Result, invalid};
+use crate::{Error, ErrorCode, Result, invalid, quoted, read_small};
 
 const VALUE_LIMIT: usize = 16 << 10;
 
@@ -13,21 +15,31 @@ const VALUE_LIMIT: usize = 16 << 10;
 /// place in request headers, over verified TLS to the secret's hosts only.
 #[derive(Clone)]
 pub struct Secret {
-    name: String,
-    /// `None` to read the host's variable when the sandbox is created.
-    value: Option<Zeroizing<String>>,
-    hosts: Vec<String>,
+    pub(crate) name: String,
+    pub(crate) source: Source,
+    pub(crate) hosts: Vec<String>,
+    /// Whether it allows its hosts. One from a policy file does not.
+    pub(crate) allows: bool,
+}
+
+/// Read when the sandbox is created.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Variable(String),
+    File(PathBuf),
+    Given(Zeroizing<String>),
 }
 
 impl Secret {
     /// A secret whose value is this process's variable of the same name.
     pub fn from_env(name: impl Into<String>) -> Self {
-        Self { name: name.into(), value: None, hosts: Vec::new() }
+        let name = name.into();
+        Self { source: Source::Variable(name.clone()), name, hosts: Vec::new(), allows: true }
     }
 
     /// A secret with the given value.
     pub fn new(name: impl Into<String>, value: impl Into<String>) -> Self {
-        Self { value: Some(value.into().into()), ..Self::from_env(name) }
+        Self { source: Source::Given(value.into().into()), ..Self::from_env(name) }
     }
 
     /// Reads the short form, `NAME@HOST[:PORT][,HOST…]`, with the value as for [`Self::from_env`].
@@ -45,8 +57,9 @@ impl Secret {
         self
     }
 
-    pub(crate) fn into_spec(self) -> Result<SecretSpec> {
-        let name = self.name;
+    /// Checks all but the value.
+    pub(crate) fn checked_hosts(&self) -> Result<Vec<SecretHost>> {
+        let name = &self.name;
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if !is_word || !name.starts_with(|first: char| !first.is_ascii_digit()) {
             // It is not quoted: it may be `NAME=VALUE`.
@@ -57,17 +70,35 @@ impl Secret {
             let hint = format!("say where it may be sent: `{name}@api.example.com`");
             return Err(invalid(format!("the secret `{name}` has no host"), hint));
         }
-        let hosts = self.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?;
+        Ok(self.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?)
+    }
+
+    pub(crate) fn spec(&self) -> Result<SecretSpec> {
+        let (name, hosts) = (self.name.clone(), self.checked_hosts()?);
         let unusable = |why: &str| {
             invalid(format!("the value of the secret `{name}` {why}"), "it must fit in an HTTP header")
         };
         let missing = |why: &str| {
             let message = format!("the secret `{name}` has no value: {why}");
-            Error::new(ErrorCode::SecretMissing, message, format!("set it first: `export {name}=...`"))
+            Error::new(ErrorCode::SecretMissing, message, "set it before you start the sandbox")
         };
-        let value = match self.value.map_or_else(|| std::env::var(&name).map(Zeroizing::new), Ok) {
-            Err(std::env::VarError::NotPresent) => return Err(missing("the variable is not set")),
-            Err(std::env::VarError::NotUnicode(_)) => return Err(unusable("is not UTF-8")),
+        let value = match &self.source {
+            Source::Given(value) => Ok(value.clone()),
+            Source::Variable(variable) => match std::env::var_os(variable) {
+                None => return Err(missing(&format!("the variable {} is not set", quoted(variable)))),
+                Some(value) => value.into_string().map(Zeroizing::new).map_err(drop),
+            },
+            Source::File(path) => {
+                let bytes = Zeroizing::new(
+                    read_small(path, "the secret's file").map_err(|error| missing(&error.to_string()))?,
+                );
+                str::from_utf8(&bytes)
+                    .map(|text| text.trim_start_matches('\u{feff}').trim().to_owned().into())
+                    .map_err(drop)
+            }
+        };
+        let value = match value {
+            Err(()) => return Err(unusable("is not UTF-8")),
             Ok(value) if value.is_empty() => return Err(missing("it is empty")),
             Ok(value) if value.len() > VALUE_LIMIT => return Err(unusable("is longer than 16 KiB")),
             Ok(value) if value.contains(char::is_control) => {
@@ -103,8 +134,8 @@ mod tests {
         ];
         assert!(!format!("{:?}", secrets[2]).contains("marigold"));
         for secret in secrets {
-            assert!(!format!("{:?}", secret.into_spec().err().unwrap()).contains("marigold"));
+            assert!(!format!("{:?}", secret.spec().err().unwrap()).contains("marigold"));
         }
-        assert!(Secret::new("TOKEN", "marigold").host("a.test").into_spec().is_ok());
+        assert!(Secret::new("TOKEN", "marigold").host("a.test").spec().is_ok());
     }
 }

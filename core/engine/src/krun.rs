@@ -11,14 +11,15 @@ use cloche_platform::engine::{pass_on, path_of};
 use cloche_platform::jail::Inmate;
 use cloche_platform::machine::SYSTEM_FOLDER;
 use cloche_platform::{Unavailable, hypervisor, memory};
-use cloche_protocol::agent::{PORT_NAME, SHARE_TAG, ShareKind};
+use cloche_protocol::agent::{FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, ShareKind};
 use cloche_protocol::network::GUEST_MAC;
 use msb_krun::VmBuilder;
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
 
-use crate::{Engine, KERNEL_PARAMETERS, MachineSpec, Parts};
+use crate::launch::Outside;
+use crate::{Engine, KERNEL_PARAMETERS, MachineSpec, initramfs};
 
 const MIB: u64 = 1 << 20;
 /// Where libkrun's devices start. With more memory than this it lays out the guest differently.
@@ -41,18 +42,18 @@ impl Engine for Krun {
         hypervisor::check().map(|()| None)
     }
 
-    fn inmate(&self) -> Inmate {
-        Inmate::Hypervisor
+    fn share(&self) -> Option<ShareKind> {
+        Some(ShareKind::VirtioFs)
     }
 
-    fn share(&self) -> ShareKind {
-        ShareKind::VirtioFs
-    }
-
-    fn run(&self, spec: &MachineSpec, parts: Parts) -> io::Result<Infallible> {
-        let (image, initramfs) = BootImage::load(parts.kernel, parts.initramfs)?;
+    fn run(&self, spec: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
+        // This process may be started by anyone, so it never takes the check on trust.
+        self.check().map_err(io::Error::other)?;
+        let (kernel, initramfs) = (File::open(&spec.runtime.kernel)?, initramfs::build(&spec.runtime.agent)?);
+        let (inside, (cpus, memory_mib)) = (outside.enter_jail(Inmate::Hypervisor, None)?, spec.shape()?);
+        let (image, initramfs) = BootImage::load(kernel, initramfs)?;
         // Below the gap, libkrun adds the memory that it is asked for on top of the image.
-        let memory_mib = match u64::from(spec.memory_mib) {
+        let memory_mib = match u64::from(memory_mib) {
             asked @ ..=DEVICE_GAP_MIB => {
                 asked.saturating_sub((image.address + image.memory.len() as u64) / MIB)
             }
@@ -61,11 +62,11 @@ impl Engine for Krun {
         *BOOT_IMAGE.lock().map_err(|_| io::Error::other("a lock is poisoned"))? = Some(image);
         let parameters =
             format!("{KERNEL_PARAMETERS} 8250.nr_uarts=0 rootfstype=tmpfs initrdmem={initramfs}");
-        let agent = pass_on(parts.agent)?;
+        let agent = pass_on(inside.agent)?;
         // With no vsock route and no socket hijacking, libkrun makes no vsock device.
-        let machine = VmBuilder::new()
+        let mut machine = VmBuilder::new()
             .machine(|machine| {
-                let machine = machine.vcpus(spec.cpus).memory_mib(memory_mib as usize);
+                let machine = machine.vcpus(cpus).memory_mib(memory_mib as usize);
                 machine
                     .enable_inet_hijack(false)
                     .nested_virt(false)
@@ -75,8 +76,11 @@ impl Engine for Krun {
             })
             .kernel(|kernel| kernel.cmdline(&parameters).init_path("/init"))
             .console(|console| console.output(path_of(2)).port(PORT_NAME, agent, agent))
-            .net(|network| network.mac(GUEST_MAC).unixstream(parts.network))
+            .net(|network| network.mac(GUEST_MAC).unixstream(inside.network))
             .fs(|share| share.tag(SHARE_TAG).path(SYSTEM_FOLDER));
+        if !spec.folders.is_empty() {
+            machine = machine.fs(|share| share.tag(FOLDERS_TAG).path(FOLDERS_PATH));
+        }
         machine.build().and_then(msb_krun::Vm::enter).map_err(io::Error::other)
     }
 }

@@ -1,37 +1,37 @@
-//! The engines that boot a guest, each in its jail.
+//! The engines that run a guest, each in its jail.
 //!
 //! The supervisor calls [`choose`] and [`Machine::start`]; the process that this starts calls
-//! [`process::main`].
+//! [`launch::main`].
 
 mod console;
 mod initramfs;
 mod krun;
+pub mod launch;
 mod machine;
-pub mod process;
+mod process;
 mod qemu;
 
 use std::convert::Infallible;
-use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use cloche_platform::Unavailable;
-use cloche_platform::jail::Inmate;
 use cloche_protocol::agent::ShareKind;
-use cloche_protocol::control::{Engine as Kind, Runtime};
+use cloche_protocol::control::{Engine as Kind, Limits, Runtime};
+use cloche_protocol::folder::Folder;
 use cloche_protocol::{Error, ErrorCode};
 pub use console::Console;
 pub use machine::{Links, Machine};
 use serde::{Deserialize, Serialize};
 
-/// What the engine's process is told. It is an argument, so it holds nothing private.
+/// What the engine's process is told. It holds no secret.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct MachineSpec {
     pub choice: Choice,
     pub runtime: Runtime,
-    pub cpus: u8,
-    pub memory_mib: u32,
+    pub limits: Limits,
+    pub folders: Vec<Folder>,
+    pub owner: (u32, u32),
 }
 
 /// An engine that this machine can run.
@@ -48,23 +48,24 @@ trait Engine {
     /// Checks this machine, and finds the program that the engine needs.
     fn check(&self) -> Result<Option<PathBuf>, Unavailable>;
 
-    fn inmate(&self) -> Inmate;
+    /// How the guest mounts what the host shares, if it must.
+    fn share(&self) -> Option<ShareKind>;
 
-    fn share(&self) -> ShareKind;
-
-    /// Becomes the virtual machine. This runs inside the jail.
-    fn run(&self, spec: &MachineSpec, parts: Parts) -> io::Result<Infallible>;
+    /// Enters the jail, and becomes the guest.
+    fn run(&self, spec: &MachineSpec, outside: launch::Outside<'_>) -> io::Result<Infallible>;
 }
 
-/// All that an engine takes into its jail.
-struct Parts {
-    kernel: File,
-    initramfs: File,
-    agent: OwnedFd,
-    network: OwnedFd,
+impl MachineSpec {
+    /// A VM's CPUs and memory.
+    fn shape(&self) -> io::Result<(u8, u32)> {
+        self.limits
+            .cpus
+            .zip(self.limits.memory_mib)
+            .ok_or_else(|| io::Error::other("a VM needs CPUs and memory"))
+    }
 }
 
-/// Kernel parameters for both engines. A panic reboots at once, which ends the engine.
+/// Kernel parameters for both VM engines. A panic reboots at once, which ends the engine.
 const KERNEL_PARAMETERS: &str = "quiet panic=-1 no_timer_check noreplace-smp keep_initmem";
 
 /// The engine that was asked for, or else the best that works here. It never falls back from one
@@ -91,8 +92,27 @@ pub fn check(kind: Kind) -> Result<Choice, Unavailable> {
 
 impl Choice {
     /// How the guest mounts what the host shares.
-    pub fn share(&self) -> ShareKind {
+    pub fn share(&self) -> Option<ShareKind> {
         engine(self.kind).share()
+    }
+
+    /// The limits that will hold, given those that were asked for.
+    pub fn limits(&self, asked: Limits) -> Result<Limits, Error> {
+        match (self.kind, asked.pids) {
+            (Kind::Process, _) => Ok(asked),
+            (_, None) => Ok(Limits {
+                cpus: asked.cpus.or(Some(1)),
+                memory_mib: asked.memory_mib.or(Some(512)),
+                pids: None,
+            }),
+            (kind, Some(_)) => Err(Error::new(
+                ErrorCode::InvalidArgument,
+                format!(
+                    "the {kind} engine cannot enforce a limit on processes: they are the guest kernel's own"
+                ),
+                "leave out `--pids`: in a VM, `--memory` and `--cpus` bound them",
+            )),
+        }
     }
 }
 
@@ -100,6 +120,7 @@ fn engine(kind: Kind) -> &'static dyn Engine {
     match kind {
         Kind::Krun => &krun::Krun,
         Kind::Qemu => &qemu::Qemu,
+        Kind::Process => &process::Process,
         _ => unreachable!("an engine of another version cannot be decoded"),
     }
 }

@@ -1,18 +1,23 @@
 //! A running engine, as the supervisor holds it.
 
+use std::pin::Pin;
 use std::process::Command;
 
 use cloche_platform::jail::Confinement;
+use cloche_platform::tap::Tap;
 use cloche_platform::{Stream, Unavailable};
+use cloche_protocol::control::Engine as Kind;
 use cloche_protocol::frame::GUEST_LIMIT;
-use cloche_protocol::transport::Reader;
+use cloche_protocol::transport::{self, Reader};
 use cloche_protocol::{Error, ErrorCode};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::process::Child;
 use tokio::task::JoinHandle;
 
-use crate::{Console, MachineSpec, process};
+use crate::{Console, MachineSpec, launch};
 
 pub struct Machine {
+    spec: MachineSpec,
     warden: Child,
     lifeline: Stream,
     console: Console,
@@ -22,27 +27,41 @@ pub struct Machine {
 /// The guest's only two ways out.
 pub struct Links {
     pub agent: Stream,
-    /// Ethernet frames, each after its big-endian 32-bit length.
-    pub network: Stream,
+    /// `None` if the engine ended before it had a network card.
+    pub network: Pin<Box<dyn Future<Output = Option<Box<dyn Frames>>> + Send>>,
 }
+
+/// Ethernet frames, each after its big-endian 32-bit length.
+pub trait Frames: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Frames for T {}
 
 impl Machine {
     #[tracing::instrument(name = "engine", skip_all, fields(kind = %spec.choice.kind))]
-    pub fn start(spec: &MachineSpec) -> Result<(Self, Links), Error> {
-        let failed = |error| Error::io("start the engine", error);
+    pub fn start(sandbox: &str, spec: MachineSpec) -> Result<(Self, Links), Error> {
         let mut command = Command::new(&spec.runtime.executable);
-        command
-            .arg(process::ARGUMENT)
-            .arg(serde_json::to_string(spec).map_err(|error| failed(error.into()))?);
-        let spawned = cloche_platform::engine::spawn(command).map_err(failed)?;
+        command.args([launch::ARGUMENT, sandbox]);
+        let spawned =
+            cloche_platform::engine::spawn(command).map_err(|error| Error::io("start the engine", error))?;
         let console = Console::default();
         let recorder = tokio::spawn(console.clone().record(spawned.console));
-        let machine = Self { warden: spawned.child, lifeline: spawned.lifeline, console, recorder };
-        Ok((machine, Links { agent: spawned.agent, network: spawned.network }))
+        let (link, is_tap) = (spawned.network, spec.choice.kind == Kind::Process);
+        let network = Box::pin(async move {
+            Some(if is_tap {
+                Box::new(Tap::receive(link).await.ok()?) as Box<dyn Frames>
+            } else {
+                Box::new(link)
+            })
+        });
+        let machine = Self { spec, warden: spawned.child, lifeline: spawned.lifeline, console, recorder };
+        Ok((machine, Links { agent: spawned.agent, network }))
     }
 
-    /// Waits for the jail's report, which is written before any of the guest's code runs.
-    pub async fn confinement(&mut self) -> Result<Confinement, Error> {
+    /// Gives the engine its orders, and waits for the jail's report, which is written before any of
+    /// the guest's code runs.
+    pub async fn confine(&mut self) -> Result<Confinement, Error> {
+        // If the engine is gone, the missing report says so.
+        let _ = transport::send(&mut self.lifeline, &self.spec).await;
         match Reader::new(&mut self.lifeline, GUEST_LIMIT).receive::<Result<_, Unavailable>>().await {
             Ok(Some(report)) => report.map_err(|why| Error::new(ErrorCode::JailFailed, why.problem, why.fix)),
             _ => Err(Error::new(

@@ -1,41 +1,36 @@
-//! The engine's own process: it gathers its parts, enters the jail, reports, and boots.
+//! The guest as ordinary processes, in namespaces on the host's kernel.
 
 use std::convert::Infallible;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::io;
+use std::path::PathBuf;
 
-use cloche_platform::engine::{Inherited, inherit};
-use cloche_platform::{jail, memory};
-use cloche_protocol::frame;
+use cloche_guest::HostKernel;
+use cloche_platform::Unavailable;
+use cloche_platform::jail::{Cell, Inmate};
+use cloche_protocol::agent::ShareKind;
 
-use crate::{MachineSpec, Parts, engine, initramfs};
+use crate::launch::{Inside, Outside};
+use crate::{Engine, MachineSpec};
 
-/// The first argument of the `cloche` executable that makes it an engine.
-pub const ARGUMENT: &str = "__engine";
+pub struct Process;
 
-/// Runs the machine that `spec` describes, and returns only on failure.
-///
-/// # Safety
-///
-/// It must come first in `main`: the process may have no other thread, and own no descriptor.
-pub unsafe fn main(spec: &str) -> io::Result<Infallible> {
-    // SAFETY: by this function's contract.
-    let Inherited { agent, network, mut lifeline } = unsafe { inherit() }?;
-    let spec: MachineSpec = serde_json::from_str(spec)?;
-    let engine = engine(spec.choice.kind);
-    // The engine's process may be started by anyone, so it never takes the check on trust.
-    if engine.inmate() == jail::Inmate::Hypervisor {
-        engine.check().map_err(io::Error::other)?;
+impl Engine for Process {
+    /// Only entering the jail can tell.
+    fn check(&self) -> Result<Option<PathBuf>, Unavailable> {
+        Ok(None)
     }
-    let mut archive = memory::file("initramfs")?;
-    archive.write_all(&initramfs::build(&fs::read(&spec.runtime.agent)?)?)?;
-    let parts = Parts { kernel: File::open(&spec.runtime.kernel)?, initramfs: archive, agent, network };
 
-    // SAFETY: there is one thread, by this function's contract.
-    let report = unsafe { jail::enter(engine.inmate(), lifeline.as_fd(), &parts.kernel) };
-    lifeline.write_all(&frame::encode(&report))?;
-    drop(lifeline);
-    report.map_err(io::Error::other)?;
-    engine.run(&spec, parts)
+    fn share(&self) -> Option<ShareKind> {
+        None
+    }
+
+    fn run(&self, _: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
+        let Inside { agent, network, cell } = outside.enter_jail(Inmate::Commands, None)?;
+        // The card has been sent, and no command may inherit the link.
+        drop(network);
+        let Cell { memory_events, become_user } = cell.ok_or(io::ErrorKind::NotFound)?;
+        let lock = || Cell::lock().map_err(io::Error::other);
+        cloche_guest::run_on_host_kernel(agent.into(), HostKernel { become_user, memory_events }, lock)?;
+        Err(io::Error::other("the agent stopped"))
+    }
 }

@@ -1,6 +1,7 @@
 //! QEMU's emulated `microvm`, for hosts without hardware virtualisation.
 
 use std::convert::Infallible;
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,10 +10,11 @@ use cloche_platform::Unavailable;
 use cloche_platform::engine::{become_program, pass_on, path_of};
 use cloche_platform::jail::Inmate;
 use cloche_platform::machine::{self, SYSTEM_FOLDER, TscMeter};
-use cloche_protocol::agent::{PORT_NAME, SHARE_TAG, ShareKind};
+use cloche_protocol::agent::{FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, ShareKind};
 use cloche_protocol::network::GUEST_MAC;
 
-use crate::{Engine, KERNEL_PARAMETERS, MachineSpec, Parts};
+use crate::launch::Outside;
+use crate::{Engine, KERNEL_PARAMETERS, MachineSpec, initramfs};
 
 const PROGRAM: &str = "qemu-system-x86_64";
 
@@ -30,37 +32,40 @@ impl Engine for Qemu {
         Err(Unavailable::new(problem, format!("run `{}`", machine::qemu_install_command())))
     }
 
-    fn inmate(&self) -> Inmate {
-        Inmate::Emulator
+    fn share(&self) -> Option<ShareKind> {
+        Some(ShareKind::Plan9)
     }
 
-    fn share(&self) -> ShareKind {
-        ShareKind::Plan9
-    }
-
-    fn run(&self, spec: &MachineSpec, parts: Parts) -> io::Result<Infallible> {
+    fn run(&self, spec: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
+        let (meter, (cpus, memory_mib)) = (TscMeter::start(), spec.shape()?);
+        let (kernel, initramfs) = (File::open(&spec.runtime.kernel)?, initramfs::build(&spec.runtime.agent)?);
+        let inside = outside.enter_jail(Inmate::Emulator, Some(&kernel))?;
         let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
         // Told both clocks' rates, the kernel need not measure them, which on a busy host fails.
         let parameters = format!(
             "{KERNEL_PARAMETERS} console=ttyS0 reboot=t tsc=reliable tsc_early_khz={} lapic_khz=1000000",
-            TscMeter::start().kilohertz()
+            meter.kilohertz()
         );
         let mut qemu = Command::new(spec.choice.program.as_ref().ok_or(io::ErrorKind::NotFound)?);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"])
             .args(["-accel", "tcg,tb-size=256", "-machine", "microvm,acpi=off"])
             // The emulator copies strings a byte at a time, so it must not claim to be fast at that.
             .args(["-cpu", "max,-erms,-fsrm,-svm"])
-            .args(["-smp", &spec.cpus.to_string(), "-m", &spec.memory_mib.to_string()])
-            .args(["-kernel", &path_of(pass_on(parts.kernel)?), "-append", &parameters])
-            .args(["-initrd", &path_of(pass_on(parts.initramfs)?)])
+            .args(["-smp", &cpus.to_string(), "-m", &memory_mib.to_string()])
+            .args(["-kernel", &path_of(pass_on(kernel)?), "-append", &parameters])
+            .args(["-initrd", &path_of(pass_on(initramfs)?)])
             .args(["-global", "virtio-mmio.force-legacy=false"])
             .args(["-device", "virtio-serial-device,max_ports=2"])
-            .args(["-chardev", &format!("socket,id=agent,fd={}", pass_on(parts.agent)?)])
+            .args(["-chardev", &format!("socket,id=agent,fd={}", pass_on(inside.agent)?)])
             .args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")])
-            .args(["-netdev", &format!("socket,id=net,fd={}", pass_on(parts.network)?)])
-            .args(["-device", &format!("virtio-net-device,netdev=net,mac={mac},ctrl_vq=off,ctrl_guest_offloads=off,ctrl_rx=off,ctrl_rx_extra=off,ctrl_vlan=off,ctrl_mac_addr=off,guest_announce=off")])
-            .args(["-fsdev", &format!("local,id=share,path={SYSTEM_FOLDER},security_model=none,readonly=on,multidevs=remap")])
-            .args(["-device", &format!("virtio-9p-device,fsdev=share,mount_tag={SHARE_TAG}")]);
+            .args(["-netdev", &format!("socket,id=net,fd={}", pass_on(inside.network)?)])
+            .args(["-device", &format!("virtio-net-device,netdev=net,mac={mac}")]);
+        let folders = (!spec.folders.is_empty()).then_some((FOLDERS_TAG, FOLDERS_PATH, "off"));
+        for (tag, path, read_only) in [(SHARE_TAG, SYSTEM_FOLDER, "on")].into_iter().chain(folders) {
+            let options = format!("path={path},readonly={read_only},security_model=none,multidevs=remap");
+            qemu.args(["-fsdev", &format!("local,id={tag},{options}")]);
+            qemu.args(["-device", &format!("virtio-9p-device,fsdev={tag},mount_tag={tag}")]);
+        }
         Err(become_program(qemu))
     }
 }

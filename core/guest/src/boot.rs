@@ -1,30 +1,32 @@
-//! From a bare kernel to an ordinary Linux system.
+//! From a bare kernel, or bare namespaces, to an ordinary Linux system.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, chown, symlink};
+use std::path::Path;
 use std::time::Duration;
 
-use cloche_protocol::agent::{Entry, PORT_NAME, SHARE_TAG, Setup, ShareKind};
+use cloche_protocol::agent::{Entry, FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, Setup, ShareKind};
 use cloche_protocol::{ByteBuf, Hello, VERSION};
 use rustix::fs::Mode;
-use rustix::mount::{MountFlags, mount_move};
+use rustix::mount::{MountFlags, mount_bind_recursive, mount_move};
 use rustix::process::{Resource, Rlimit, chdir, chroot, setrlimit, umask};
 use rustix::time::{ClockId, clock_settime};
 
 use crate::link::Link;
-use crate::{Step, network};
+use crate::{HostKernel, Kernel, Step, network};
 
 pub struct Booted {
     pub link: Link,
     pub env: Vec<(String, ByteBuf)>,
+    pub kernel: Kernel,
 }
 
 const KERNEL_FS: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
 
-pub fn boot() -> io::Result<Booted> {
+pub fn on_own_kernel() -> io::Result<Booted> {
     umask(Mode::empty());
     // The root is a file system of its own, as nothing can pivot away from the initramfs.
     mount("tmpfs", "/root", "tmpfs", MountFlags::empty(), c"mode=755,size=90%")?;
@@ -40,37 +42,87 @@ pub fn boot() -> io::Result<Booted> {
     if let Ok(console) = File::options().write(true).custom_flags(libc::O_NOCTTY).open("/dev/console") {
         let _ = rustix::stdio::dup2_stderr(console);
     }
-    link.send(&Hello { protocol: VERSION });
-    let setup: Setup = link.wait_for_message().step("receive the set-up")?;
+    let setup = greet(&mut link)?;
     clock_settime(ClockId::Realtime, setup.since_epoch.try_into().step("read the time")?)
         .step("set the clock")?;
 
-    mount_host_usr(setup.share)?;
+    let share = setup.share.ok_or("none was named").step("mount the shares")?;
+    mount_host_usr(share)?;
+    if !setup.folders.is_empty() {
+        // Without a cache, 9p shows the host's changes at once.
+        mount_share(share, FOLDERS_TAG, FOLDERS_PATH, MountFlags::NOSUID | MountFlags::NODEV, "mmap")?;
+    }
     mount("devpts", "/dev/pts", "devpts", KERNEL_FS, c"gid=5,mode=620,ptmxmode=666")?;
     mount("tmpfs", "/dev/shm", "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")?;
     // Without `favordynmods`, each command would wait out an RCU grace period to join its cgroup.
     mount("cgroup2", "/sys/fs/cgroup", "cgroup2", KERNEL_FS, c"favordynmods")?;
-    for (path, entry) in &setup.files {
-        create(path, entry).step(format_args!("create {path}"))?;
-    }
-    rustix::system::sethostname(setup.hostname.as_bytes()).step("set the host name")?;
-    network::configure()?;
+    furnish(&setup, &Kernel::Own)?;
 
     let descriptors = Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) };
     setrlimit(Resource::Nofile, descriptors).step("raise the descriptor limit")?;
+    Ok(Booted { link, env: setup.env, kernel: Kernel::Own })
+}
+
+/// The jail has made the root, with `/usr`, `/proc` and `/dev`.
+pub fn on_host_kernel(port: File, host: HostKernel) -> io::Result<Booted> {
+    umask(Mode::empty());
+    rustix::fs::fcntl_setfl(&port, rustix::fs::OFlags::NONBLOCK)?;
+    rustix::io::fcntl_setfd(&port, rustix::io::FdFlags::CLOEXEC)?;
+    let (mut link, kernel) = (Link::new(port), Kernel::Host(host.into()));
+    let setup = greet(&mut link)?;
+    furnish(&setup, &kernel)?;
+    // Root has no capability here, and still expects to listen on port 80.
+    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").step("free the low ports")?;
+    Ok(Booted { link, env: setup.env, kernel })
+}
+
+fn greet(link: &mut Link) -> io::Result<Setup> {
+    link.send(&Hello { protocol: VERSION });
+    link.wait_for_message().step("receive the set-up")
+}
+
+/// The folders come last, so that nothing generated is written into one.
+fn furnish(setup: &Setup, kernel: &Kernel) -> io::Result<()> {
+    for (path, entry) in &setup.files {
+        create(path, entry, kernel).step(format_args!("create {path}"))?;
+    }
+    for (index, target) in setup.folders.iter().enumerate() {
+        place_folder(&format!("{FOLDERS_PATH}/{index}"), target, kernel)
+            .step(format_args!("mount {target}"))?;
+    }
     umask(Mode::from_raw_mode(0o022));
-    Ok(Booted { link, env: setup.env })
+    rustix::system::sethostname(setup.hostname.as_bytes()).step("set the host name")?;
+    network::configure()
+}
+
+fn place_folder(source: &str, target: &str, kernel: &Kernel) -> io::Result<()> {
+    if fs::metadata(source)?.is_dir() {
+        folder(target, 0o755)?;
+    } else if !fs::exists(target)? {
+        folder(target.rsplit_once('/').map_or("/", |(parent, _)| parent), 0o755)?;
+        File::create_new(target)?;
+    }
+    Ok(match kernel {
+        Kernel::Own => mount_bind_recursive(source, target)?,
+        // The warden holds this very mount, to keep its protected paths read-only.
+        Kernel::Host(_) => mount_move(source, target)?,
+    })
+}
+
+fn mount_share(share: ShareKind, tag: &str, target: &str, flags: MountFlags, cache: &str) -> io::Result<()> {
+    match share {
+        ShareKind::VirtioFs => mount(tag, target, "virtiofs", flags, c""),
+        ShareKind::Plan9 => {
+            let options =
+                format!("trans=virtio,version=9p2000.L,cache={cache},access=any,msize=512000,noxattr");
+            mount(tag, target, "9p", flags, &CString::new(options)?)
+        }
+    }
 }
 
 /// Mounts the host's `/usr` under an overlay, so that writes stay in the guest's memory.
 fn mount_host_usr(share: ShareKind) -> io::Result<()> {
-    let (kind, options) = match share {
-        ShareKind::Plan9 => {
-            ("9p", c"trans=virtio,version=9p2000.L,cache=loose,access=any,msize=512000,noxattr")
-        }
-        ShareKind::VirtioFs => ("virtiofs", c""),
-    };
-    mount(SHARE_TAG, "/run/cloche/host", kind, MountFlags::RDONLY, options)?;
+    mount_share(share, SHARE_TAG, "/run/cloche/host", MountFlags::RDONLY, "loose")?;
     folder("/run/cloche/upper", 0o755)?;
     folder("/run/cloche/work", 0o700)?;
     let layers =
@@ -87,12 +139,12 @@ fn folder(path: &str, mode: u32) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(mode).create(path).step(format_args!("create {path}"))
 }
 
-fn create(path: &str, entry: &Entry) -> io::Result<()> {
+fn create(path: &str, entry: &Entry, kernel: &Kernel) -> io::Result<()> {
     match entry {
-        Entry::Folder { mode, owner: 0 } => folder(path, *mode),
-        Entry::Folder { mode, owner } => {
+        Entry::Folder { mode, owner: owner @ 1.. } if matches!(kernel, Kernel::Own) => {
             folder(path, *mode).and_then(|()| chown(path, Some(*owner), Some(*owner)))
         }
+        Entry::Folder { mode, .. } => folder(path, *mode),
         Entry::File(contents) => io::Write::write_all(
             &mut File::options().write(true).create_new(true).mode(0o644).open(path)?,
             contents,
@@ -106,7 +158,7 @@ fn open_port() -> io::Result<File> {
     loop {
         for port in fs::read_dir("/sys/class/virtio-ports").step("list the ports")?.flatten() {
             if fs::read_to_string(port.path().join("name")).is_ok_and(|name| name.trim_end() == PORT_NAME) {
-                let device = std::path::Path::new("/dev").join(port.file_name());
+                let device = Path::new("/dev").join(port.file_name());
                 let mut options = File::options();
                 return options
                     .read(true)

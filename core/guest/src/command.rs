@@ -12,9 +12,9 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::cgroup::Cgroup;
+use crate::family::Family;
 use crate::link::Link;
-use crate::spawn;
+use crate::{Kernel, spawn};
 
 /// The most that is read after the process ends: all that a pipe can hold. What its children
 /// write later is not the command's output.
@@ -24,7 +24,7 @@ const END_OF_FILE: u8 = 0x04;
 pub struct Command {
     id: CommandId,
     pub pid: Pid,
-    cgroup: Cgroup,
+    family: Family,
     has_terminal: bool,
     stdin: Stdin,
     outputs: Vec<Output>,
@@ -37,7 +37,7 @@ pub struct Command {
 
 /// What a finished command's background processes still need.
 pub struct Leftovers {
-    pub cgroup: Cgroup,
+    pub family: Family,
     pub outputs: Vec<OwnedFd>,
 }
 
@@ -58,9 +58,13 @@ struct Output {
 }
 
 impl Command {
-    pub fn start(id: CommandId, spec: &CommandSpec, env: &[(String, ByteBuf)]) -> Result<Self, StartFailure> {
-        let cgroup = Cgroup::create(id).map_err(spawn::other)?;
-        let (pid, streams) = spawn::spawn(spec, env, &cgroup)?;
+    pub fn start(
+        id: CommandId,
+        spec: &CommandSpec,
+        env: &[(String, ByteBuf)],
+        kernel: &Kernel,
+    ) -> Result<Self, StartFailure> {
+        let (family, pid, streams) = Family::found(id, kernel, |door| spawn::spawn(spec, env, kernel, door))?;
         let outputs = [(Channel::Stdout, Some(streams.stdout)), (Channel::Stderr, streams.stderr)]
             .into_iter()
             .filter_map(|(channel, pipe)| Some(Output { channel, pipe: pipe?, left_after_exit: LAST_OUTPUT }))
@@ -68,7 +72,7 @@ impl Command {
         let mut command = Self {
             id,
             pid,
-            cgroup,
+            family,
             has_terminal: spec.terminal.is_some(),
             stdin: Stdin { pipe: streams.stdin, ..Stdin::default() },
             outputs,
@@ -108,7 +112,7 @@ impl Command {
             }
             ToCommand::Kill => {
                 self.killed = true;
-                self.cgroup.kill();
+                self.family.kill();
                 if self.exit.is_none() {
                     let _ = kill_process_group(self.pid, Signal::KILL);
                 }
@@ -126,7 +130,7 @@ impl Command {
         self.out_of_memory = out_of_memory;
     }
 
-    /// Whether it was killed, and its cgroup has yet to empty; no descriptor tells when it does.
+    /// Whether it was killed, and its family has yet to die; no descriptor tells when it has.
     pub fn is_dying(&self) -> bool {
         self.exit.is_some() && !self.reported_stop
     }
@@ -142,7 +146,7 @@ impl Command {
     /// Does what can be done without waiting. Returns whether the command is over.
     pub fn advance(&mut self, link: &mut Link) -> bool {
         self.write_stdin(link);
-        if self.is_dying() && (!self.killed || self.cgroup.is_empty()) {
+        if self.is_dying() && (!self.killed || self.family.kill()) {
             self.reported_stop = true;
             link.send(&FromAgent::Stopped { id: self.id, out_of_memory: self.out_of_memory });
         }
@@ -159,7 +163,7 @@ impl Command {
 
     pub fn into_leftovers(self) -> Leftovers {
         Leftovers {
-            cgroup: self.cgroup,
+            family: self.family,
             outputs: self.outputs.into_iter().map(|output| output.pipe).collect(),
         }
     }

@@ -11,8 +11,9 @@ use rustix::net::{AddressFamily, SocketType};
 use crate::Step;
 
 pub fn configure() -> io::Result<()> {
-    // The gateway speaks IPv4 only, so the card need not look for IPv6 neighbours.
-    std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1").step("turn off IPv6 on eth0")?;
+    // The gateway speaks IPv4 only, so the card need not look for IPv6 neighbours. A host's kernel
+    // may have no IPv6 at all.
+    let _ = std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("open a socket")?;
     let up = Setting { ifru_flags: libc::IFF_UP as i16 };
     set(&socket, "lo", libc::SIOCSIFFLAGS, up).step("bring up lo")?;

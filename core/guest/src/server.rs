@@ -1,7 +1,7 @@
 //! The agent's one loop: messages, output and dead children.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::io::{self, Seek};
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use cloche_protocol::ByteBuf;
@@ -11,17 +11,18 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
-use crate::Step;
 use crate::boot::Booted;
-use crate::cgroup::Cgroup;
 use crate::command::Command;
+use crate::family::Family;
 use crate::link::Link;
+use crate::{Kernel, Step};
 
 const WHILE_DYING: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 struct Server {
     link: Link,
     env: Vec<(String, ByteBuf)>,
+    kernel: Kernel,
     child_signals: OwnedFd,
     commands: BTreeMap<CommandId, Command>,
     /// Commands that may be able to advance.
@@ -30,16 +31,17 @@ struct Server {
     last_sender: CommandId,
     /// Outputs of background processes, read and dropped so that a server outlives its command.
     abandoned: Vec<OwnedFd>,
-    occupied: Vec<Cgroup>,
+    occupied: Vec<Family>,
     /// Memory kills that a failed command has already been blamed on.
     memory_kills: u64,
 }
 
-pub fn serve(Booted { mut link, env }: Booted) -> io::Result<()> {
+pub fn serve(Booted { mut link, env, kernel }: Booted) -> io::Result<()> {
     link.send(&FromAgent::Ready);
     let mut server = Server {
         link,
         env,
+        kernel,
         child_signals: watch_children().step("watch for children")?,
         commands: BTreeMap::new(),
         ready: BTreeSet::new(),
@@ -93,7 +95,7 @@ impl Server {
             match message {
                 ToAgent::Ping => self.link.send(&FromAgent::Pong),
                 ToAgent::Command(id, ToCommand::Start(spec)) => {
-                    let answer = match Command::start(id, &spec, &self.env) {
+                    let answer = match Command::start(id, &spec, &self.env, &self.kernel) {
                         Ok(command) => {
                             self.commands.insert(id, command);
                             self.ready.insert(id);
@@ -130,13 +132,13 @@ impl Server {
             };
             // A shell reports its killed child as 128 + SIGKILL.
             let out_of_memory = matches!(exit, Exit::Signal(9) | Exit::Code(137)) && {
-                let before = std::mem::replace(&mut self.memory_kills, memory_kills());
+                let before = std::mem::replace(&mut self.memory_kills, memory_kills(&self.kernel));
                 self.memory_kills > before
             };
             command.exited(exit, out_of_memory);
             self.ready.insert(*id);
         }
-        self.occupied.retain(|cgroup| !cgroup.is_empty());
+        self.occupied.retain(Family::must_be_kept);
     }
 
     fn advance(&mut self) {
@@ -154,15 +156,22 @@ impl Server {
             }
             if over && let Some(leftovers) = self.commands.remove(&id).map(Command::into_leftovers) {
                 self.abandoned.extend(leftovers.outputs);
-                self.occupied.extend(Some(leftovers.cgroup).filter(|cgroup| !cgroup.is_empty()));
+                self.occupied.extend(Some(leftovers.family).filter(Family::must_be_kept));
             }
         }
     }
 }
 
-/// How many processes the kernel has killed for memory since boot.
-fn memory_kills() -> u64 {
-    let counters = std::fs::read_to_string("/proc/vmstat").unwrap_or_default();
+/// How many processes the kernel has killed in this sandbox for memory.
+fn memory_kills(kernel: &Kernel) -> u64 {
+    let counters = match kernel {
+        Kernel::Own => std::fs::read_to_string("/proc/vmstat").ok(),
+        Kernel::Host(host) => host
+            .memory_events
+            .as_ref()
+            .and_then(|mut file| file.rewind().and_then(|()| io::read_to_string(file)).ok()),
+    };
+    let counters = counters.unwrap_or_default();
     counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }
 

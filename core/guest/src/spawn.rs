@@ -1,6 +1,7 @@
 //! Starts a command's process, with its user, directory, and pipes or terminal.
 
 use std::ffi::{CString, OsStr};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +10,7 @@ use std::process::{Command, Stdio};
 
 use cloche_protocol::ByteBuf;
 use cloche_protocol::command::{CommandSpec, StartFailure, TerminalSize};
+use cloche_protocol::user::User;
 use rustix::fs::{OFlags, fchown, fcntl_setfl};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Gid, Pid, Uid};
@@ -16,8 +18,7 @@ use rustix::pty::OpenptFlags;
 use rustix::termios::{Winsize, tcsetwinsize};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
-use crate::cgroup::Cgroup;
-use crate::user::User;
+use crate::Kernel;
 
 /// A child can report only an `errno`; this is added to one that came from its directory.
 const IN_DIRECTORY: i32 = 10_000;
@@ -32,9 +33,14 @@ pub struct Streams {
 pub fn spawn(
     spec: &CommandSpec,
     env: &[(String, ByteBuf)],
-    cgroup: &Cgroup,
+    kernel: &Kernel,
+    cgroup_door: Option<File>,
 ) -> Result<(Pid, Streams), StartFailure> {
-    let user = User::find(spec.user.as_deref().unwrap_or("0")).ok_or(StartFailure::UnknownUser)?;
+    let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let user = User::find(spec.user.as_deref().unwrap_or("0"), &read("/etc/passwd"), &read("/etc/group"));
+    let user = user.ok_or(StartFailure::UnknownUser)?;
+    // The user owns its streams, or could not open `/dev/stdout`. On the host's kernel it does already.
+    let owner = matches!(kernel, Kernel::Own).then(|| Uid::from_raw(user.uid));
     let (program, arguments) = spec.arguments.split_first().ok_or(StartFailure::NotFound)?;
     let mut command = Command::new(OsStr::from_bytes(program));
     command.args(arguments.iter().map(|argument| OsStr::from_bytes(argument)));
@@ -48,11 +54,11 @@ pub fn spawn(
     command.envs(env.iter().chain(&spec.env).map(|(name, value)| (name, OsStr::from_bytes(value))));
 
     let streams = match spec.terminal {
-        Some(size) => attach_terminal(&mut command, size, &user),
-        None => attach_pipes(&mut command, spec.stdin, &user),
+        Some(size) => attach_terminal(&mut command, size, owner),
+        None => attach_pipes(&mut command, spec.stdin, owner),
     };
     let streams = streams.map_err(other)?;
-    prepare_child(&mut command, spec, &user, cgroup).map_err(other)?;
+    prepare_child(&mut command, spec, &user, kernel.clone(), cgroup_door).map_err(other)?;
     let child = command.spawn().map_err(|error| match error.raw_os_error() {
         Some(libc::ENOENT | libc::ENOTDIR) => StartFailure::NotFound,
         Some(errno @ IN_DIRECTORY..) => StartFailure::BadDirectory(errno - IN_DIRECTORY),
@@ -73,22 +79,32 @@ pub fn other(error: io::Error) -> StartFailure {
     StartFailure::Other(error.raw_os_error().unwrap_or(libc::EINVAL))
 }
 
-fn prepare_child(command: &mut Command, spec: &CommandSpec, user: &User, cgroup: &Cgroup) -> io::Result<()> {
-    let door = cgroup.door()?;
+fn prepare_child(
+    command: &mut Command,
+    spec: &CommandSpec,
+    user: &User,
+    kernel: Kernel,
+    cgroup_door: Option<File>,
+) -> io::Result<()> {
     let directory = CString::new(spec.directory.as_ref().map_or(user.home.as_bytes(), |path| path))?;
     let (has_terminal, names_directory) = (spec.terminal.is_some(), spec.directory.is_some());
     let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
     let groups: Vec<_> = user.groups.iter().map(|group| Gid::from_raw(*group)).collect();
     let in_child = move || {
-        rustix::io::write(&door, b"0")?;
+        if let Some(door) = &cgroup_door {
+            rustix::io::write(door, b"0")?;
+        }
         rustix::process::setsid()?;
         if has_terminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
         }
         crate::server::unblock_signals();
-        set_thread_groups(&groups)?;
-        set_thread_gid(gid)?;
-        set_thread_uid(uid)?;
+        match &kernel {
+            Kernel::Own => set_thread_groups(&groups)
+                .and_then(|()| set_thread_gid(gid))
+                .and_then(|()| set_thread_uid(uid))?,
+            Kernel::Host(host) => (host.become_user)(uid.as_raw(), gid.as_raw())?,
+        }
         match rustix::process::chdir(directory.as_c_str()) {
             Err(errno) if names_directory => {
                 Err(io::Error::from_raw_os_error(IN_DIRECTORY + errno.raw_os_error()))
@@ -97,16 +113,15 @@ fn prepare_child(command: &mut Command, spec: &CommandSpec, user: &User, cgroup:
             _ => Ok(()),
         }
     };
-    // SAFETY: the closure makes system calls only, and the agent has one thread.
+    // SAFETY: the agent has one thread, so the child inherits no held lock.
     unsafe { command.pre_exec(in_child) };
     Ok(())
 }
 
-fn attach_pipes(command: &mut Command, with_stdin: bool, user: &User) -> io::Result<Streams> {
-    // The user owns the pipes, or could not open `/dev/stdout`.
+fn attach_pipes(command: &mut Command, with_stdin: bool, owner: Option<Uid>) -> io::Result<Streams> {
     let pipe = || -> io::Result<_> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-        fchown(&reader, Some(Uid::from_raw(user.uid)), None)?;
+        fchown(&reader, owner, None)?;
         Ok((reader, writer))
     };
     let (stdout, writer) = pipe()?;
@@ -122,13 +137,13 @@ fn attach_pipes(command: &mut Command, with_stdin: bool, user: &User) -> io::Res
     Ok(Streams { stdin, stdout: nonblocking(stdout)?, stderr: Some(nonblocking(stderr)?) })
 }
 
-fn attach_terminal(command: &mut Command, size: TerminalSize, user: &User) -> io::Result<Streams> {
+fn attach_terminal(command: &mut Command, size: TerminalSize, owner: Option<Uid>) -> io::Result<Streams> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = nonblocking(rustix::pty::openpt(flags)?)?;
     rustix::pty::unlockpt(&master)?;
     resize(&master, size)?;
     let terminal = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
-    fchown(&terminal, Some(Uid::from_raw(user.uid)), None)?;
+    fchown(&terminal, owner, None)?;
     command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
     Ok(Streams { stdin: Some(master.try_clone()?), stdout: master, stderr: None })
 }

@@ -9,6 +9,7 @@ use std::path::Path;
 use cloche_platform::machine::{SYSTEM_FOLDER, SYSTEM_LINKS, guest_bytes};
 use cloche_protocol::agent::Entry;
 use cloche_protocol::network::{GATEWAY, GUEST};
+use cloche_protocol::user::User;
 use cloche_protocol::{ByteBuf, Error, ErrorCode};
 
 pub const HOSTNAME: &str = "cloche";
@@ -18,7 +19,8 @@ const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 const EXTRA_CERTIFICATES: &str = "/etc/ssl/certs/cloche.pem";
 
-const FOLDERS: [(&str, u32); 17] = [
+const FOLDERS: [(&str, u32); 18] = [
+    ("/dev/shm", 0o1777),
     ("/etc/alternatives", 0o755),
     ("/etc/pki/tls/certs", 0o755),
     ("/etc/ssl/certs", 0o755),
@@ -56,6 +58,14 @@ user:x:1000:1000:user:/home/user:/bin/sh
 nobody:x:65534:65534:nobody:/nonexistent:/bin/false
 ";
 const GROUP: &str = "root:x:0:\ntty:x:5:\nuser:x:1000:\nnogroup:x:65534:\n";
+
+/// Where programs are looked for.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The user that `USER[:GROUP]` names in this image.
+pub fn user(spec: &str) -> Option<User> {
+    User::find(spec, PASSWD, GROUP)
+}
 
 /// Checks that `/usr` holds a whole system.
 pub fn check() -> Result<(), Error> {
@@ -113,10 +123,6 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
 pub fn env() -> impl Iterator<Item = (&'static str, &'static str)> {
     let bundle_variables =
         ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT"];
-    let others = [
-        ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
-        ("LANG", "C.UTF-8"),
-        ("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES),
-    ];
+    let others = [("PATH", PATH), ("LANG", "C.UTF-8"), ("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES)];
     bundle_variables.map(|name| (name, BUNDLES[0])).into_iter().chain(others)
 }

@@ -22,4 +22,9 @@ impl Unavailable {
     pub fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { problem: problem.into(), fix: fix.into() }
     }
+
+    /// The same, as the cause of something larger.
+    pub fn within(self, context: &str) -> Self {
+        Self { problem: format!("{context}, and {}", self.problem), ..self }
+    }
 }

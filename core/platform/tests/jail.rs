@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use cloche_platform::jail::{Inmate, enter};
+use cloche_platform::jail::{Inmate, Plan, enter};
 use rustix::process::{Pid, set_parent_process_death_signal, test_kill_process};
 
 fn main() {
@@ -44,9 +44,18 @@ fn attempts(jailed: bool, file: &str) {
     let parent = rustix::process::getppid().unwrap_or(Pid::INIT);
     let (lifeline, _other_end) = UnixStream::pair().unwrap();
     if jailed {
-        let kernel = File::open("/usr/bin/env").unwrap();
+        let (network, lifeline, limits) = (lifeline.as_fd(), lifeline.as_fd(), Default::default());
+        let plan = Plan {
+            inmate: Inmate::Emulator,
+            kernel: None,
+            folders: &[],
+            owner: (0, 0),
+            limits,
+            network,
+            lifeline,
+        };
         // SAFETY: no thread has been started.
-        let confinement = unsafe { enter(Inmate::Emulator, lifeline.as_fd(), &kernel) }.unwrap();
+        let (confinement, _) = unsafe { enter(&plan) }.unwrap();
         print!("{}: ", if confinement.missing.is_some() { "reduced" } else { "full" });
     }
     let results = [

@@ -14,15 +14,22 @@ use crate::command::{CommandId, FromCommand, ToCommand};
 pub const PORT_NAME: &str = "cloche.agent";
 /// The tag of the share that holds the host's `/usr`.
 pub const SHARE_TAG: &str = "cloche";
+/// The tag of the share that holds the live folders.
+pub const FOLDERS_TAG: &str = "folders";
+/// Where the live folders wait, each under its index: in the jail, and at first in the guest.
+pub const FOLDERS_PATH: &str = "/run/cloche/folders";
 
 /// Turns a booted kernel into this sandbox.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Setup {
     pub since_epoch: Duration,
     pub hostname: String,
-    pub share: ShareKind,
+    /// `None` on the host's kernel, where the jail has mounted all.
+    pub share: Option<ShareKind>,
     /// Made in this order, in an empty root.
     pub files: Vec<(String, Entry)>,
+    /// Where each live folder goes, parents first.
+    pub folders: Vec<String>,
     /// The environment of every command.
     pub env: Vec<(String, ByteBuf)>,
 }

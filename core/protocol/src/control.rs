@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use crate::command::{Channel, CommandId, Exit, ToCommand};
+use crate::folder::Folder;
 use crate::{ByteBuf, Error, ErrorCode};
 
 /// The first argument of the `cloche` executable that makes it a supervisor.
@@ -23,8 +24,10 @@ pub const SUPERVISOR_ARGUMENT: &str = "__supervise";
 pub struct SandboxSpec {
     pub runtime: Runtime,
     pub engine: Option<Engine>,
-    pub cpus: u8,
-    pub memory_mib: u32,
+    pub limits: Limits,
+    pub folders: Vec<Folder>,
+    /// The uid and gid that own the folders' files in the guest.
+    pub owner: (u32, u32),
     pub policy: Policy,
     pub secrets: Vec<SecretSpec>,
     /// The contents of PEM files, each after its quoted path.
@@ -32,6 +35,14 @@ pub struct SandboxSpec {
     pub env: Vec<(String, ByteBuf)>,
     pub log: Option<PathBuf>,
     pub guest_timeout: Duration,
+}
+
+/// What was asked for. A VM has defaults for the first two; the process engine has none.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Limits {
+    pub cpus: Option<u8>,
+    pub memory_mib: Option<u32>,
+    pub pids: Option<u32>,
 }
 
 /// The files that a sandbox needs to run.
@@ -102,7 +113,7 @@ pub struct JailGap {
     pub fix: String,
 }
 
-/// What boots the guest.
+/// What runs the guest.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -111,6 +122,8 @@ pub enum Engine {
     Krun,
     /// The same guest, on QEMU's emulator.
     Qemu,
+    /// Namespaces, seccomp and Landlock on the host's own kernel. It is never chosen by default.
+    Process,
 }
 
 /// How tightly the engine is confined.
@@ -140,10 +153,11 @@ impl FromStr for Engine {
         match name {
             "krun" => Ok(Self::Krun),
             "qemu" => Ok(Self::Qemu),
+            "process" => Ok(Self::Process),
             _ => Err(Error::new(
                 ErrorCode::InvalidArgument,
-                format!("this version has no engine `{}`", printable(name.as_bytes(), 40)),
-                "the engines are `krun` and `qemu`",
+                format!("there is no engine `{}`", printable(name.as_bytes(), 40)),
+                "the engines are `krun`, `qemu` and `process`",
             )),
         }
     }
@@ -154,6 +168,7 @@ impl fmt::Display for Engine {
         f.pad(match self {
             Self::Krun => "krun",
             Self::Qemu => "qemu",
+            Self::Process => "process",
         })
     }
 }

@@ -11,10 +11,13 @@ pub mod command;
 pub mod control;
 #[cfg(feature = "host")]
 mod error;
+#[cfg(feature = "host")]
+pub mod folder;
 pub mod frame;
 pub mod network;
 #[cfg(feature = "host")]
 pub mod transport;
+pub mod user;
 pub mod window;
 
 #[cfg(feature = "host")]

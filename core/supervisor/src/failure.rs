@@ -24,7 +24,7 @@ pub enum Failure {
 impl Failure {
     /// `status` is the engine's, as a shell would give it. The console is the guest's own account,
     /// so it chooses words and nothing more.
-    pub fn explain(self, console: String, status: Option<i32>, memory_mib: u32) -> Error {
+    pub fn explain(self, console: String, status: Option<i32>, memory_mib: Option<u32>) -> Error {
         let unresponsive = |what: &str, time| {
             let message =
                 format!("the guest did not {what} within {}, so it was ended", format_duration(time));
@@ -46,9 +46,10 @@ impl Failure {
             ),
             Self::Stopped => match status {
                 Some(0) | None => crashed("the guest stopped", "a reboot inside a sandbox ends it"),
-                Some(137) => {
-                    crashed("the engine was killed", "the host may have run out of memory; see its `dmesg`")
-                }
+                Some(137) => crashed(
+                    "the engine was killed",
+                    "the host or the sandbox may have run out of memory; see `dmesg`",
+                ),
                 Some(status) => crashed(
                     &format!("the engine failed with status {status}"),
                     "`cloche doctor` checks this machine",
@@ -80,7 +81,8 @@ impl From<Overrun> for Failure {
     }
 }
 
-pub fn out_of_memory(memory_mib: u32) -> Error {
+pub fn out_of_memory(memory_mib: Option<u32>) -> Error {
+    let memory_mib = memory_mib.unwrap_or_default();
     Error::new(
         ErrorCode::OutOfMemory,
         format!("the guest ran out of its {memory_mib} MiB of memory"),
@@ -117,7 +119,7 @@ impl Launch {
             StartFailure::NotFound => (
                 ErrorCode::CommandNotFound,
                 format!("`{program}` was not found in the guest"),
-                "the `host` image has the programs under this machine's /usr, and no others",
+                "the `host` image has the programs under this machine's /usr; `-v` adds a folder of others",
             ),
             StartFailure::NotExecutable(errno) => (
                 ErrorCode::CommandNotExecutable,
@@ -137,7 +139,7 @@ impl Launch {
             StartFailure::Other(errno) => (
                 ErrorCode::CommandFailed,
                 format!("the guest cannot start `{program}`: {}", cause(errno)),
-                "it may be short of memory or processes; raise `--memory`",
+                "it may be short of memory or processes; raise `--memory` or `--pids`",
             ),
         };
         Error::new(code, message, hint)

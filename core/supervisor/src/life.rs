@@ -40,7 +40,8 @@ struct Sandbox {
     machine: Machine,
     env: Vec<(String, ByteBuf)>,
     patience: Duration,
-    memory_mib: u32,
+    memory_mib: Option<u32>,
+    folders: Vec<String>,
 }
 
 pub async fn live(mut owner: Owner<impl AsyncRead + Unpin>, to_owner: &Outbox) -> Result<(), Error> {
@@ -60,7 +61,12 @@ async fn run(
 ) -> Result<(), Error> {
     let (denial_sender, mut denials) = mpsc::unbounded_channel();
     let (mut sandbox, links) = Sandbox::start(id, spec, denial_sender)?;
-    let mut network = tokio::spawn(sandbox.gateway.clone().serve(links.network).in_current_span());
+    let gateway = sandbox.gateway.clone();
+    let network = async move {
+        let Some(frames) = links.network.await else { return Ok(()) };
+        gateway.serve(frames).await
+    };
+    let mut network = tokio::spawn(network.in_current_span());
     let mut network_result = None;
 
     let result = {
@@ -103,8 +109,9 @@ impl Sandbox {
         let SandboxSpec {
             runtime,
             engine,
-            cpus,
-            memory_mib,
+            limits,
+            folders,
+            owner,
             policy,
             secrets,
             upstream_cas,
@@ -114,6 +121,7 @@ impl Sandbox {
         } = spec;
         host::check()?;
         let choice = cloche_engine::choose(engine)?;
+        let limits = choice.limits(limits)?;
         let open_log = |path: std::path::PathBuf| {
             files::open_log(&path).map_err(|error| {
                 let message = format!("cannot open the log `{}`: {error}", path.display());
@@ -134,9 +142,14 @@ impl Sandbox {
             denials,
         })?;
         failure::refuse_exposure(&gateway, &env, &[])?;
+        let targets = folders.iter().map(|folder| folder.guest.clone()).collect();
         let (machine, links) =
-            Machine::start(&MachineSpec { choice: choice.clone(), runtime, cpus, memory_mib })?;
-        Ok((Self { id, choice, gateway, machine, env, patience: guest_timeout, memory_mib }, links))
+            Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, limits, folders, owner })?;
+        let memory_mib = limits.memory_mib;
+        Ok((
+            Self { id, choice, gateway, machine, env, patience: guest_timeout, memory_mib, folders: targets },
+            links,
+        ))
     }
 
     /// Returns `Ok` when the owner is done with the sandbox.
@@ -203,7 +216,7 @@ impl Sandbox {
         from_guest: &mut Reader<impl AsyncRead + Unpin>,
         to_guest: &Outbox,
     ) -> Result<SandboxInfo, Failure> {
-        let confinement = self.machine.confinement().await?;
+        let confinement = self.machine.confine().await?;
         tracing::debug!("the engine is jailed");
         let files = host::files(&self.gateway.certificates());
         let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
@@ -221,6 +234,7 @@ impl Sandbox {
             hostname: host::HOSTNAME.into(),
             share: self.choice.share(),
             files,
+            folders: std::mem::take(&mut self.folders),
             env,
         });
         if receive::<FromAgent>(from_guest).await? != FromAgent::Ready {

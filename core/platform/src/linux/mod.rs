@@ -5,6 +5,7 @@ pub mod jail;
 pub mod machine;
 pub mod memory;
 pub mod supervisor;
+pub mod tap;
 pub mod terminal;
 
 /// A two-way byte stream between two of cloche's processes.

@@ -1,6 +1,7 @@
 //! Who the engine is on the host: the user who started it, but never root.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
@@ -8,24 +9,28 @@ use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
-use super::{Inmate, Step};
+use super::warden::{self, Side};
+use super::{Inmate, Plan, Step};
 use crate::Unavailable;
 use crate::hypervisor::{self, DEVICE};
 
-/// The engine's id inside its namespace. Unmapped owners show as this too.
-const NOBODY: u32 = 65534;
+/// The agent's id in the process engine's namespace. Unmapped owners show as this too.
+pub const NOBODY: u32 = 65534;
 /// Root's engines each take an id of their own from here, a range that distributions leave unused.
 const STRANGERS: u32 = 0x7000_0000;
 
 pub struct Identity {
     uid: u32,
     gid: u32,
+    inside: (u32, u32),
     is_stranger: bool,
 }
 
 impl Identity {
-    pub fn choose(inmate: Inmate) -> Result<Self, Unavailable> {
-        let own = Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), is_stranger: false };
+    pub fn choose(plan: &Plan<'_>) -> Result<Self, Unavailable> {
+        let inmate = plan.inmate;
+        let inside = if inmate == Inmate::Commands { (NOBODY, NOBODY) } else { plan.owner };
+        let own = Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), inside, is_stranger: false };
         // Root of a namespace with a single id is some other user already.
         let candidates = [STRANGERS + std::process::id(), NOBODY];
         let Some(id) = candidates.into_iter().find(|id| own.uid == 0 && is_mapped(*id)) else {
@@ -36,18 +41,42 @@ impl Identity {
         if inmate == Inmate::Hypervisor && group.is_none() {
             lend_hypervisor(id)?;
         }
-        Ok(Self { uid: id, gid: id, is_stranger: true })
+        Ok(Self { uid: id, gid: id, inside, is_stranger: true })
+    }
+
+    pub fn is_stranger(&self) -> bool {
+        self.is_stranger
     }
 
     /// Called by the warden, for a child in a new user namespace.
-    pub fn map(&self, child: Pid) -> std::io::Result<()> {
+    pub fn map(&self, child: Pid) -> io::Result<()> {
+        self.map_as(child, self.inside)
+    }
+
+    /// A user namespace for an id-mapped mount, on which this user has the files of `uid` and `gid`.
+    ///
+    /// # Safety
+    ///
+    /// The process must have one thread.
+    pub unsafe fn standing_in_for(&self, uid: u32, gid: u32) -> io::Result<File> {
+        // SAFETY: by this function's contract.
+        let Side::Warden(holder) = unsafe { warden::fork(libc::CLONE_NEWUSER) }? else {
+            // It only holds the namespace until it is killed, and ends by itself if its parent was.
+            std::thread::sleep(std::time::Duration::from_secs(60));
+            std::process::exit(0)
+        };
+        self.map_as(holder.pid, (uid, gid))?;
+        File::open(format!("/proc/{}/ns/user", holder.pid))
+    }
+
+    fn map_as(&self, child: Pid, (uid, gid): (u32, u32)) -> io::Result<()> {
         fs::write(format!("/proc/{child}/setgroups"), "deny")?;
-        fs::write(format!("/proc/{child}/uid_map"), format!("{NOBODY} {} 1", self.uid))?;
-        fs::write(format!("/proc/{child}/gid_map"), format!("{NOBODY} {} 1", self.gid))
+        fs::write(format!("/proc/{child}/uid_map"), format!("{uid} {} 1", self.uid))?;
+        fs::write(format!("/proc/{child}/gid_map"), format!("{gid} {} 1", self.gid))
     }
 
     pub fn assume_inside(&self) -> Result<(), Unavailable> {
-        self.assume(NOBODY, NOBODY)
+        self.assume(self.inside.0, self.inside.1)
     }
 
     pub fn assume_outside(&self) -> Result<(), Unavailable> {
@@ -64,7 +93,8 @@ impl Identity {
     }
 }
 
-pub fn drop_capabilities() -> Result<(), Unavailable> {
+/// Gives up every capability, and the means to gain one.
+pub fn drop_privileges() -> io::Result<()> {
     // This needs a capability itself. Without one, `no_new_privs` does the same job.
     for bit in 0..64 {
         if thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)).is_err() {
@@ -72,8 +102,8 @@ pub fn drop_capabilities() -> Result<(), Unavailable> {
         }
     }
     let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-        .step("drop capabilities")
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    Ok(thread::set_no_new_privs(true)?)
 }
 
 fn is_mapped(id: u32) -> bool {
@@ -92,7 +122,7 @@ fn lend_hypervisor(id: u32) -> Result<(), Unavailable> {
     if device.mode() & 0o006 == 0o006 {
         return Ok(());
     }
-    let lend = || -> std::io::Result<()> {
+    let lend = || -> io::Result<()> {
         // SAFETY: only unsharing the descriptor table can be unsound.
         unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
         mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;

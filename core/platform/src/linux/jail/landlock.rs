@@ -1,48 +1,72 @@
-//! Limits the engine to reading the system's folder, whatever it can see.
+//! Limits what an engine can open, whatever it can see.
 
 use std::fs::File;
 
+use cloche_protocol::agent::FOLDERS_PATH;
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    RulesetStatus, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
+    RulesetAttr, RulesetCreatedAttr, Scope,
 };
 
-use super::{Inmate, Step};
+use super::{Inmate, Plan, Step};
 use crate::Unavailable;
 use crate::hypervisor::DEVICE;
 use crate::machine::SYSTEM_FOLDER;
 
-/// Rights that an older kernel does not know are covered by seccomp.
+/// Rights that an older kernel does not know are covered by seccomp and the mounts.
 const VERSION: ABI = ABI::V6;
 
-/// The inner error says that this kernel has no Landlock.
-pub fn restrict(inmate: Inmate, kernel: &File) -> Result<Result<(), Unavailable>, Unavailable> {
+type Grant = (&'static str, BitFlags<AccessFs>);
+
+pub fn check() -> Result<(), Unavailable> {
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    required.handle_access(AccessFs::ReadFile).map(drop).map_err(|_| {
+        Unavailable::new(
+            "this kernel has no Landlock",
+            "use Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter",
+        )
+    })
+}
+
+pub fn restrict_engine(plan: &Plan<'_>) -> Result<(), Unavailable> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
-    let grants = match inmate {
-        Inmate::Emulator => vec![(SYSTEM_FOLDER, read | AccessFs::Execute)],
-        Inmate::Hypervisor => {
-            vec![
-                (SYSTEM_FOLDER, read),
-                (DEVICE, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev),
-            ]
-        }
+    let mut grants = match plan.inmate {
+        Inmate::Hypervisor => vec![
+            (SYSTEM_FOLDER, read),
+            (DEVICE, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev),
+        ],
+        _ => vec![(SYSTEM_FOLDER, read | AccessFs::Execute)],
     };
-    let mut ruleset = Ruleset::default()
+    if !plan.folders.is_empty() {
+        grants.push((FOLDERS_PATH, if plan.writes() { ordinary() & !AccessFs::Execute } else { read }));
+    }
+    let ruleset =
+        Ruleset::default().handle_access(AccessNet::from_all(VERSION)).step("restrict the network")?;
+    restrict(ruleset, grants, plan.kernel)
+}
+
+/// Commands may use all of their own root. This stops what leads out of it: a descriptor's link in
+/// /proc, a signal, an abstract socket, a new mount.
+pub fn restrict_commands() -> Result<(), Unavailable> {
+    restrict(Ruleset::default(), vec![("/", ordinary())], None)
+}
+
+fn ordinary() -> BitFlags<AccessFs> {
+    AccessFs::from_all(VERSION) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
+}
+
+fn restrict(ruleset: Ruleset, grants: Vec<Grant>, file: Option<&File>) -> Result<(), Unavailable> {
+    let mut ruleset = ruleset
         .handle_access(AccessFs::from_all(VERSION))
-        .and_then(|ruleset| ruleset.handle_access(AccessNet::from_all(VERSION)))
         .and_then(|ruleset| ruleset.scope(Scope::from_all(VERSION)))
         .and_then(Ruleset::create)
-        .and_then(|ruleset| ruleset.add_rule(PathBeneath::new(kernel, AccessFs::ReadFile)))
         .step("create a Landlock rule set")?;
+    if let Some(file) = file {
+        ruleset = ruleset.add_rule(PathBeneath::new(file, AccessFs::ReadFile)).step("grant the kernel")?;
+    }
     for (path, rights) in grants {
         let rule = PathBeneath::new(PathFd::new(path).step(format_args!("find {path}"))?, rights);
         ruleset = ruleset.add_rule(rule).step(format_args!("grant {path}"))?;
     }
-    Ok(match ruleset.restrict_self().step("apply Landlock")?.ruleset {
-        RulesetStatus::FullyEnforced | RulesetStatus::PartiallyEnforced => Ok(()),
-        RulesetStatus::NotEnforced => Err(Unavailable::new(
-            "this kernel has no Landlock",
-            "use Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter",
-        )),
-    })
+    ruleset.restrict_self().map(drop).step("apply Landlock")
 }

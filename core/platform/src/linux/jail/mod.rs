@@ -1,11 +1,17 @@
 //! The engine's jail.
 //!
-//! The process that calls [`enter`] stays outside as the warden: it only waits, and kills its child
-//! when the supervisor's lifeline closes. The child confines itself and goes on to be the engine.
+//! The process that calls [`enter`] stays outside as the warden: it keeps protected paths read-only,
+//! and kills its child when the supervisor's lifeline closes. The child confines itself and goes on
+//! to be the engine.
 
+mod cell;
+mod cgroups;
+mod folders;
 mod identity;
+mod keeper;
 mod landlock;
 mod namespaces;
+mod root;
 mod seccomp;
 mod warden;
 
@@ -13,9 +19,13 @@ use std::fmt::Display;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 
+pub use cell::Cell;
+use cloche_protocol::control::Limits;
+use cloche_protocol::folder::Folder;
 use rustix::process::{Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 
+use self::cgroups::Cgroups;
 use self::identity::Identity;
 use self::warden::Side;
 use crate::Unavailable;
@@ -27,6 +37,22 @@ pub enum Inmate {
     Hypervisor,
     /// A program of the system, executed inside the jail.
     Emulator,
+    /// The guest's own commands, on the host's kernel.
+    Commands,
+}
+
+pub struct Plan<'a> {
+    pub inmate: Inmate,
+    /// A file that the engine may open again, to read it.
+    pub kernel: Option<&'a File>,
+    pub folders: &'a [Folder],
+    /// The uid and gid that the engine has inside, and so shows as the owner of its folders.
+    pub owner: (u32, u32),
+    /// To be enforced by cgroups.
+    pub limits: Limits,
+    /// For [`Inmate::Commands`], the guest's network card is sent over this.
+    pub network: BorrowedFd<'a>,
+    pub lifeline: BorrowedFd<'a>,
 }
 
 /// The layer that this host could not provide, if any. Seccomp is always there.
@@ -36,46 +62,63 @@ pub struct Confinement {
 }
 
 /// Returns in a confined child process; the caller's own process exits when that child does. An
-/// error may be returned in either. The child may open `kernel` again, to read it.
+/// error may be returned in either.
+///
+/// For [`Inmate::Commands`] the child is in its namespaces, and has a [`Cell`] to lock once it has
+/// furnished its root.
 ///
 /// # Safety
 ///
 /// The process must have one thread.
-pub unsafe fn enter(
-    inmate: Inmate,
-    lifeline: BorrowedFd<'_>,
-    kernel: &File,
-) -> Result<Confinement, Unavailable> {
+pub unsafe fn enter(plan: &Plan<'_>) -> Result<(Confinement, Option<Cell>), Unavailable> {
     let no_core = Rlimit { current: Some(0), maximum: Some(0) };
     rustix::process::setrlimit(Resource::Core, no_core).step("turn off core dumps")?;
-    let identity = Identity::choose(inmate)?;
+    let (cgroups, memory_events) = Cgroups::create(plan.limits)?;
+    let identity = Identity::choose(plan)?;
 
-    // SAFETY: there is one thread, by this function's contract, here and below.
-    let (side, no_namespaces) = match unsafe { namespaces::fork_into(&identity, inmate) }? {
+    // SAFETY: there is one thread, by this function's contract.
+    let (side, no_namespaces) = match unsafe { namespaces::fork_into(plan, &identity, &cgroups) }? {
         Ok(side) => (side, None),
+        Err(why) if plan.inmate == Inmate::Commands => {
+            return Err(why.within("the process engine needs namespaces"));
+        }
+        Err(why) if !plan.folders.is_empty() => return Err(why.within("live folders need namespaces")),
         // SAFETY: as above.
-        Err(restriction) => (unsafe { warden::fork(0) }.step("start the engine")?, Some(restriction)),
+        Err(why) => (unsafe { warden::fork(0) }.step("start the engine")?, Some(why)),
     };
     if let Side::Warden(child) = side {
-        child.guard(lifeline);
+        let status = child.guard(plan.lifeline);
+        drop(cgroups);
+        std::process::exit(status);
     }
+    drop(cgroups);
 
     if no_namespaces.is_some() {
         identity.assume_outside()?;
     }
-    identity::drop_capabilities()?;
     // After the change of user, which would clear it.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).step("follow the warden")?;
-    rustix::thread::set_no_new_privs(true).step("give up new privileges")?;
-    let no_landlock = landlock::restrict(inmate, kernel)?.err();
-    seccomp::restrict(inmate)?;
+    if plan.inmate == Inmate::Commands {
+        landlock::check().map_err(|why| why.within("the process engine needs Landlock"))?;
+        return Ok((Confinement { missing: None }, Some(Cell::new(memory_events)?)));
+    }
+    identity::drop_privileges().step("drop privileges")?;
+    let no_landlock = landlock::check().err();
+    landlock::restrict_engine(plan)?;
+    seccomp::restrict_engine(plan)?;
 
     match (no_namespaces, no_landlock) {
         (Some(first), Some(second)) => Err(Unavailable::new(
             format!("nothing would hide the host's files from the engine: {first}, and {second}"),
             format!("{}; or {}", first.fix, second.fix),
         )),
-        (first, second) => Ok(Confinement { missing: first.or(second) }),
+        (first, second) => Ok((Confinement { missing: first.or(second) }, None)),
+    }
+}
+
+impl Plan<'_> {
+    fn writes(&self) -> bool {
+        self.folders.iter().any(|folder| !folder.writable.is_empty())
     }
 }
 

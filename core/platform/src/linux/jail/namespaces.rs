@@ -1,22 +1,18 @@
-//! New namespaces of every kind, with a root that holds only what the engine needs.
+//! Forks the engine into new namespaces of every kind.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
-use rustix::fs::Mode;
-use rustix::mount::{
-    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind_recursive, mount_change,
-};
-use rustix::process::{chdir, pivot_root, umask};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
+use super::cgroups::Cgroups;
 use super::identity::Identity;
+use super::keeper::Keeper;
 use super::warden::{self, Side};
-use super::{Inmate, Step};
-use crate::Unavailable;
-use crate::hypervisor::DEVICE;
-use crate::machine::{SYSTEM_FOLDER, SYSTEM_LINKS};
+use super::{Inmate, Plan, Step, folders, root};
+use crate::{Unavailable, tap};
 
 const ALL: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -24,99 +20,81 @@ const ALL: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNET
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
-/// Any folder will do to build the new root on, as the mount is private.
-const STAGE: &str = "/sys";
-const HARMLESS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 
 /// Forks a child into the namespaces. The inner error says that this host restricts them, and is
 /// returned in the warden alone, with no child left.
+///
+/// The child waits for its ids, builds its root and sends an `errno`, then waits until its
+/// protected paths are read-only.
 ///
 /// # Safety
 ///
 /// The process must have one thread.
 pub unsafe fn fork_into(
+    plan: &Plan<'_>,
     identity: &Identity,
-    inmate: Inmate,
+    cgroups: &Cgroups,
 ) -> Result<Result<Side, Unavailable>, Unavailable> {
-    let (mut to_child, mut to_warden) = UnixStream::pair().step("make a socket")?;
     // SAFETY: by this function's contract.
-    let child = match unsafe { warden::fork(ALL) } {
+    let lent = unsafe { folders::lend(plan.folders, identity) }?;
+    let (mut to_child, to_warden) = UnixStream::pair().step("make a socket")?;
+    // SAFETY: as above.
+    let mut child = match unsafe { warden::fork(ALL) } {
         Ok(Side::Warden(child)) => child,
         Ok(Side::Inmate) => {
             drop(to_child);
-            if to_warden.read_exact(&mut [0]).is_err() {
-                std::process::exit(1);
-            }
-            identity.assume_inside()?;
-            // These first mounts are what a restricted host refuses.
-            if let Err(error) = start_root() {
-                let _ = to_warden.write_all(&error.raw_os_error().unwrap_or(libc::EIO).to_ne_bytes());
-                std::process::exit(1);
-            }
-            return finish_root(inmate).map(|()| Ok(Side::Inmate));
+            return move_in(plan, identity, lent, to_warden).map(|()| Ok(Side::Inmate));
         }
         Err(error) => return restriction(error).map(Err),
     };
-    drop(to_warden);
+    drop((to_warden, lent));
+    cgroups.admit(child.pid).step("move the engine into its cgroup")?;
+    if let Err(error) = identity.map(child.pid).and_then(|()| to_child.write_all(&[0])) {
+        return restriction(error).map(Err);
+    }
     let mut errno = [0; 4];
-    let error = match identity.map(child.pid).and_then(|()| to_child.write_all(&[0])) {
-        Err(error) => error,
-        Ok(()) if to_child.read_exact(&mut errno).is_ok() => {
-            io::Error::from_raw_os_error(i32::from_ne_bytes(errno))
+    match to_child.read_exact(&mut errno).map(|()| i32::from_ne_bytes(errno)) {
+        Ok(0) if Keeper::is_needed(plan.folders) => {
+            let keeper = Keeper::start(child.handle(), plan.folders, identity.is_stranger());
+            child.keeper = Some(keeper.step("make the protected paths read-only")?);
+            let _ = to_child.write_all(&[0]);
         }
-        Ok(()) => return Ok(Ok(Side::Warden(child))),
-    };
-    child.end();
-    restriction(error).map(Err)
-}
-
-fn start_root() -> io::Result<()> {
-    umask(Mode::from_raw_mode(0o022));
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    mount("tmpfs", STAGE, "tmpfs", HARMLESS, c"mode=755,size=64k")?;
-    chdir(STAGE)?;
-    // Engines open their descriptors again through /proc/self/fd. Landlock forbids the rest of it.
-    fs::create_dir("proc")?;
-    Ok(mount("proc", "proc", "proc", HARMLESS, c"subset=pid")?)
-}
-
-fn finish_root(inmate: Inmate) -> Result<(), Unavailable> {
-    fs::create_dir("usr").step("make /usr")?;
-    mount_bind_recursive(SYSTEM_FOLDER, "usr").step("bind /usr")?;
-    restrict_mounts(c"usr", libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV)
-        .step("make /usr read-only")?;
-    for name in SYSTEM_LINKS {
-        if let Ok(target) = fs::read_link(Path::new("/").join(name)) {
-            std::os::unix::fs::symlink(target, name).step(format_args!("link /{name}"))?;
-        }
+        Ok(errno @ 1..) => return restriction(io::Error::from_raw_os_error(errno)).map(Err),
+        // A child that failed in another way says so itself.
+        _ => {}
     }
-    if inmate == Inmate::Hypervisor {
-        fs::create_dir("dev").and_then(|()| File::create("dev/kvm")).step("make /dev")?;
-        mount_bind_recursive(DEVICE, "dev/kvm").step("bind the hypervisor")?;
-    }
-    pivot_root(".", ".").step("change the root")?;
-    rustix::mount::unmount(".", UnmountFlags::DETACH).step("let go of the host's root")?;
-    chdir("/").step("enter the root")?;
-    restrict_mounts(c"/", libc::MOUNT_ATTR_RDONLY).step("make the root read-only")?;
-    rustix::system::sethostname(b"cloche").step("hide the host's name")
+    Ok(Ok(Side::Warden(child)))
 }
 
-/// Sets flags on a mount and all below it, which a remount would miss.
-fn restrict_mounts(path: &std::ffi::CStr, flags: u64) -> io::Result<()> {
-    let change = libc::mount_attr { attr_set: flags, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    // SAFETY: the kernel reads the string and `change`, whose size is passed; both outlive the call.
-    let result = unsafe {
-        let (at, below) = (libc::AT_FDCWD, libc::AT_RECURSIVE);
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            at,
-            path.as_ptr(),
-            below,
-            &raw const change,
-            size_of_val(&change),
-        )
-    };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+fn move_in(
+    plan: &Plan<'_>,
+    identity: &Identity,
+    lent: Vec<Option<OwnedFd>>,
+    mut warden: UnixStream,
+) -> Result<(), Unavailable> {
+    let wait_for =
+        |mut warden: &UnixStream| warden.read_exact(&mut [0]).unwrap_or_else(|_| std::process::exit(1));
+    wait_for(&warden);
+    // Before the change of user, as the device may be root's alone. A restricted host refuses this
+    // too, and that is the better complaint.
+    let card = (plan.inmate == Inmate::Commands).then(|| tap::send_new(plan.network));
+    identity.assume_inside()?;
+    let trees = folders::gather(plan.folders, lent);
+    // SAFETY: only unsharing the descriptor table can be unsound.
+    let started = unsafe { unshare_unsafe(UnshareFlags::NEWCGROUP) }
+        .map_err(Into::into)
+        .and_then(|()| root::start(plan));
+    if let Err(error) = started {
+        let _ = warden.write_all(&error.raw_os_error().unwrap_or(libc::EIO).to_ne_bytes());
+        std::process::exit(1);
+    }
+    card.transpose()?;
+    root::finish(plan, trees?)?;
+    warden.write_all(&0i32.to_ne_bytes()).step("report to the warden")?;
+    if Keeper::is_needed(plan.folders) {
+        wait_for(&warden);
+    }
+    Ok(())
 }
 
 /// Explains an error that means "not on this host". Any other is a failure, and no cause to go on

@@ -1,18 +1,25 @@
 //! The process that waits outside the jail.
 
-use std::io;
-use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
+
+use super::keeper::Keeper;
+
+/// How often protected paths are looked at, if they cannot be watched.
+const ROUNDS: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 pub enum Side {
     Warden(Child),
     Inmate,
 }
 
+/// Dropping it kills it.
 pub struct Child {
     pub pid: Pid,
+    pub keeper: Option<Keeper>,
     exit: OwnedFd,
 }
 
@@ -32,26 +39,52 @@ pub unsafe fn fork(namespaces: libc::c_int) -> io::Result<Side> {
     }
     Ok(match Pid::from_raw(pid as i32) {
         // SAFETY: the kernel has just made this descriptor for the parent.
-        Some(pid) => Side::Warden(Child { pid, exit: unsafe { OwnedFd::from_raw_fd(exit) } }),
+        Some(pid) => Side::Warden(Child { pid, keeper: None, exit: unsafe { OwnedFd::from_raw_fd(exit) } }),
         None => Side::Inmate,
     })
 }
 
 impl Child {
-    /// Waits for the child or the lifeline to end, then exits as the child did.
-    pub fn guard(self, lifeline: BorrowedFd<'_>) -> ! {
-        let mut events = [PollFd::new(&self.exit, PollFlags::IN), PollFd::new(&lifeline, PollFlags::RDHUP)];
-        let _ = rustix::io::retry_on_intr(|| poll(&mut events, None));
-        std::process::exit(self.end())
+    pub fn handle(&self) -> BorrowedFd<'_> {
+        self.exit.as_fd()
     }
 
-    /// Kills the child if it still runs, and gives its status as a shell would.
-    pub fn end(self) -> i32 {
-        let _ = kill_process(self.pid, Signal::KILL);
+    /// Waits for the child or the lifeline to end, and gives the child's status as a shell would.
+    pub fn guard(mut self, lifeline: BorrowedFd<'_>) -> i32 {
+        loop {
+            let mut events =
+                vec![PollFd::new(&self.exit, PollFlags::IN), PollFd::new(&lifeline, PollFlags::RDHUP)];
+            events.extend(
+                self.keeper
+                    .as_ref()
+                    .and_then(Keeper::changes)
+                    .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+            );
+            let timeout = (self.keeper.is_some() && events.len() == 2).then_some(&ROUNDS);
+            let polled = rustix::io::retry_on_intr(|| poll(&mut events, timeout));
+            if polled.is_err() || events[..2].iter().any(|event| !event.revents().is_empty()) {
+                return self.end();
+            }
+            if let Some(Err(error)) = self.keeper.as_mut().map(Keeper::keep) {
+                let _ = writeln!(io::stderr(), "cloche: cannot keep the protected paths read-only: {error}");
+                return 1;
+            }
+        }
+    }
+
+    fn end(&self) -> i32 {
+        let _ = pidfd_send_signal(&self.exit, Signal::KILL);
         let status =
-            rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty())).ok().flatten();
-        status
-            .and_then(|(_, status)| status.exit_status().or(Some(128 + status.terminating_signal()?)))
-            .unwrap_or(1)
+            rustix::io::retry_on_intr(|| waitid(WaitId::PidFd(self.handle()), WaitIdOptions::EXITED));
+        let code = |status: rustix::process::WaitIdStatus| {
+            status.exit_status().or_else(|| Some(128 + status.terminating_signal()?))
+        };
+        status.ok().flatten().and_then(code).unwrap_or(1)
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.end();
     }
 }

@@ -1,6 +1,4 @@
-//! Reads `USER[:GROUP]` against the guest's own files, as a static program has no name service.
-
-use std::fs;
+//! Reads `USER[:GROUP]` against the guest's own files, with no name service.
 
 #[derive(Debug, PartialEq)]
 pub struct User {
@@ -12,12 +10,7 @@ pub struct User {
 }
 
 impl User {
-    pub fn find(spec: &str) -> Option<Self> {
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        Self::find_in(spec, &read("/etc/passwd"), &read("/etc/group"))
-    }
-
-    fn find_in(spec: &str, passwd: &str, group: &str) -> Option<Self> {
+    pub fn find(spec: &str, passwd: &str, group: &str) -> Option<Self> {
         let (user, group_spec) =
             spec.split_once(':').map_or((spec, None), |(user, group)| (user, Some(group)));
         let mut found = match entries(passwd, 7).find(|entry| entry[0] == user || entry[2] == user) {
@@ -58,8 +51,7 @@ mod tests {
 
     fn find(spec: &str) -> Option<(u32, u32, Vec<u32>, String)> {
         let passwd = "root:x:0:0::/root:/bin/sh\nbroken\napp:x:1000:100::/home/app:/bin/sh\n";
-        User::find_in(spec, passwd, "tty:x:5:other,app\nstaff:x:50:\n")
-            .map(|u| (u.uid, u.gid, u.groups, u.home))
+        User::find(spec, passwd, "tty:x:5:other,app\nstaff:x:50:\n").map(|u| (u.uid, u.gid, u.groups, u.home))
     }
 
     #[test]

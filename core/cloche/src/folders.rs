@@ -1,0 +1,109 @@
+//! The host's folders, as settings.
+
+use std::path::PathBuf;
+
+use cloche_workspace::Request;
+
+use crate::{Result, invalid, quoted};
+
+/// A host folder or file that the guest sees live. It is read-only unless made [`writable`](Self::writable).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Mount(pub(crate) Request);
+
+/// The folder that the guest works in: it is at the same path, and is the working directory.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Workspace {
+    pub(crate) path: PathBuf,
+    pub(crate) write: Option<Vec<PathBuf>>,
+}
+
+impl Mount {
+    /// Puts `host` at the absolute path `guest`.
+    pub fn new(host: impl Into<PathBuf>, guest: impl Into<String>) -> Self {
+        Self(Request { host: host.into(), guest: Some(guest.into()), writable: Vec::new() })
+    }
+
+    /// Puts `host` at the same path.
+    pub fn same_path(host: impl Into<PathBuf>) -> Self {
+        Self(Request { host: host.into(), guest: None, writable: Vec::new() })
+    }
+
+    /// Lets the guest change it, but for the protected paths.
+    pub fn writable(mut self) -> Self {
+        self.0.writable = vec![".".into()];
+        self
+    }
+
+    /// Reads the short form, `HOST[:GUEST][:ro|rw]`. A leading `~` is the host's home folder.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (paths, writable) = match text.rsplit_once(':') {
+            Some((paths, mode @ ("ro" | "rw"))) => (paths, mode == "rw"),
+            _ => (text, false),
+        };
+        let mount = match paths.split(':').collect::<Vec<_>>()[..] {
+            [host] if !host.is_empty() => Self::same_path(from_home(host)),
+            [host, guest] if !host.is_empty() && guest.starts_with(['/', '~']) => {
+                Self::new(from_home(host), from_home(guest).to_string_lossy())
+            }
+            _ => {
+                return Err(invalid(
+                    format!("{} is not a mount", quoted(text)),
+                    "write `HOST:/GUEST`, with `:rw` to make it writable",
+                ));
+            }
+        };
+        Ok(if writable { mount.writable() } else { mount })
+    }
+}
+
+impl Workspace {
+    /// A live workspace: the guest's changes are made to your folder at once, but for the protected paths.
+    pub fn read_write(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), write: None }
+    }
+
+    /// Makes only these paths writable. They are relative to the workspace, and must exist. Naming
+    /// a protected path lifts its protection.
+    pub fn write(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.write.get_or_insert_default().extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Reads the short form, `DIR[:MODE]`.
+    pub fn parse(text: &str) -> Result<Self> {
+        match text.rsplit_once(':') {
+            Some((path, mode)) if !mode.contains('/') => Self::with_mode(from_home(path), mode),
+            _ => Self::with_mode(text.into(), "review"),
+        }
+    }
+
+    pub(crate) fn with_mode(path: PathBuf, mode: &str) -> Result<Self> {
+        let hint = "`rw` changes your folder live (`-w DIR:rw`); a mount shows it read-only (`-v DIR`)";
+        match mode {
+            "rw" => Ok(Self::read_write(path)),
+            "review" | "ro" => Err(invalid(
+                format!("the workspace mode `{mode}` needs a copy, which this version cannot make"),
+                hint,
+            )),
+            _ => Err(invalid(format!("there is no workspace mode {}", quoted(mode)), hint)),
+        }
+    }
+
+    pub(crate) fn request(&self) -> Request {
+        Request {
+            host: self.path.clone(),
+            guest: None,
+            writable: self.write.clone().unwrap_or_else(|| vec![".".into()]),
+        }
+    }
+}
+
+/// Expands a leading `~`, which no shell does in a file or after a colon.
+pub(crate) fn from_home(path: &str) -> PathBuf {
+    match (std::path::Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.components().chain(rest.components()).collect(),
+        _ => path.into(),
+    }
+}

@@ -1,0 +1,70 @@
+//! Asks a policy about one request, with the gateway's own `decide()`.
+
+use cloche_policy::{Denial, Host, Reason};
+
+use super::PolicyFile;
+use crate::{Result, invalid, quoted};
+
+/// What a policy says of a request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// It is allowed, by this rule.
+    Allow(String),
+    /// It is denied.
+    Deny(Denial),
+}
+
+impl PolicyFile {
+    /// Decides on `HOST:PORT` or `METHOD URL`. No name is looked up, so a name that the gateway
+    /// finds to have a special address may still be denied there.
+    pub fn check(&self, request: &str) -> Result<Verdict> {
+        let (method, host, port) = split(request.trim()).ok_or_else(|| {
+            invalid(
+                format!("{} is not a request", quoted(request)),
+                "write `HOST:PORT`, or `METHOD URL`: `GET https://example.com/`",
+            )
+        })?;
+        let policy = self.builder.policy()?;
+        let decide = || {
+            let host: Host =
+                host.parse().map_err(|why| Denial::invalid_host(host.as_bytes(), port).because(why))?;
+            let permit = policy.decide(&host, port)?;
+            if let Some(addresses) = policy.fixed_addresses(&permit) {
+                policy.route(
+                    &permit,
+                    &addresses,
+                    &cloche_platform::machine::own_addresses().unwrap_or_default(),
+                )?;
+            }
+            if method == "CONNECT" {
+                return Err(Denial::new(Reason::UnsupportedProtocol, &host, port).because(method));
+            }
+            Ok(permit.rule().to_string())
+        };
+        Ok(decide().map_or_else(Verdict::Deny, Verdict::Allow))
+    }
+}
+
+/// The method, or nothing for an opaque connection; the host as it was written; the port.
+fn split(request: &str) -> Option<(&str, &str, u16)> {
+    let (method, authority, default_port) = match request.split_once(' ') {
+        None => ("", request, None),
+        Some((method, url)) => {
+            let (scheme, rest) = url.trim_start().split_once("://")?;
+            let port = [("http", 80), ("https", 443)]
+                .into_iter()
+                .find(|(known, _)| scheme.eq_ignore_ascii_case(known))?
+                .1;
+            (method, rest.split(['/', '?', '#']).next()?, Some(port))
+        }
+    };
+    let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
+        Some((host, port)) => (host, port.parse().ok().filter(|_| !port.starts_with('+'))),
+        None => (authority, default_port),
+    };
+    method.bytes().all(|byte| byte.is_ascii_uppercase()).then_some((
+        method,
+        host,
+        port.filter(|port| *port != 0)?,
+    ))
+}

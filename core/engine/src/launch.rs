@@ -1,0 +1,72 @@
+//! The engine's own process: it reads its orders, enters the jail, reports, and runs the guest.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use cloche_platform::engine::{Inherited, inherit};
+use cloche_platform::jail::{self, Cell, Inmate, Plan};
+use cloche_protocol::control::Limits;
+use cloche_protocol::frame::{self, Decoder, HOST_LIMIT};
+
+use crate::{MachineSpec, engine};
+
+/// The first argument of the `cloche` executable that makes it an engine. The sandbox's id follows,
+/// for whoever lists processes.
+pub const ARGUMENT: &str = "__engine";
+
+/// An engine that has yet to enter its jail. It must start no thread until it has.
+pub(crate) struct Outside<'a> {
+    spec: &'a MachineSpec,
+    inherited: Inherited,
+}
+
+/// The guest's links, which an engine gets only inside its jail.
+pub(crate) struct Inside {
+    pub agent: OwnedFd,
+    pub network: OwnedFd,
+    pub cell: Option<Cell>,
+}
+
+/// Runs the machine that the supervisor describes, and returns only on failure.
+///
+/// # Safety
+///
+/// It must come first in `main`: the process may have no other thread, and own no descriptor.
+pub unsafe fn main() -> io::Result<Infallible> {
+    // SAFETY: by this function's contract.
+    let mut inherited = unsafe { inherit() }?;
+    let (mut decoder, mut piece) = (Decoder::new(HOST_LIMIT), [0; 4096]);
+    let spec: MachineSpec = loop {
+        match inherited.lifeline.read(&mut piece)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => decoder.space().extend(&piece[..read]),
+        }
+        if let Some(spec) = decoder.decode().map_err(io::Error::other)? {
+            break spec;
+        }
+    };
+    engine(spec.choice.kind).run(&spec, Outside { spec: &spec, inherited })
+}
+
+impl Outside<'_> {
+    /// `kernel` stays readable inside.
+    pub fn enter_jail(self, inmate: Inmate, kernel: Option<&File>) -> io::Result<Inside> {
+        let Inherited { agent, network, mut lifeline } = self.inherited;
+        let plan = Plan {
+            inmate,
+            kernel,
+            folders: &self.spec.folders,
+            owner: self.spec.owner,
+            // A VM is its own limit.
+            limits: if inmate == Inmate::Commands { self.spec.limits } else { Limits::default() },
+            network: network.as_fd(),
+            lifeline: lifeline.as_fd(),
+        };
+        // SAFETY: `main` began with one thread, and no engine starts another before this.
+        let entered = unsafe { jail::enter(&plan) };
+        lifeline.write_all(&frame::encode(&entered.as_ref().map(|(confinement, _)| confinement)))?;
+        Ok(Inside { agent, network, cell: entered.map_err(io::Error::other)?.1 })
+    }
+}

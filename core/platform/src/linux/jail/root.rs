@@ -1,0 +1,105 @@
+//! The jail's root, which holds only what its engine needs.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change};
+use rustix::process::{chdir, pivot_root, umask};
+
+use super::folders::{self, Reach};
+use super::{Inmate, Plan, Step};
+use crate::Unavailable;
+use crate::hypervisor;
+use crate::machine::{self, SYSTEM_FOLDER, SYSTEM_LINKS};
+
+/// Any folder will do to build the new root on, as the mount is private.
+const STAGE: &str = "/sys";
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const COMMAND_DEVICES: [&str; 6] =
+    ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
+/// What in /proc tells of the host's secrets, its other processes or its hardware.
+const HIDDEN_IN_PROC: [&str; 8] =
+    ["cmdline", "kallsyms", "kcore", "key-users", "keys", "sched_debug", "sysrq-trigger", "timer_list"];
+
+/// The first mounts, which are what a host that restricts namespaces refuses.
+pub fn start(plan: &Plan<'_>) -> io::Result<()> {
+    umask(Mode::from_raw_mode(0o022));
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    let (size_mib, proc_options) = match (plan.inmate, plan.limits.memory_mib) {
+        (Inmate::Commands, Some(limit)) => (u64::from(limit) * 9 / 10, c""),
+        (Inmate::Commands, None) => (machine::memory_mib() / 4, c""),
+        // Engines open their descriptors again through /proc/self/fd. Landlock forbids the rest.
+        _ => (1, c"subset=pid"),
+    };
+    let options = std::ffi::CString::new(format!("mode=755,size={size_mib}M"))?;
+    mount("tmpfs", STAGE, "tmpfs", PLAIN, options.as_c_str())?;
+    chdir(STAGE)?;
+    fs::create_dir("proc")?;
+    Ok(mount("proc", "proc", "proc", PLAIN | MountFlags::NOEXEC, proc_options)?)
+}
+
+pub fn finish(plan: &Plan<'_>, trees: Vec<OwnedFd>) -> Result<(), Unavailable> {
+    fs::create_dir("usr").and_then(|()| bind_read_only(SYSTEM_FOLDER, "usr")).step("bind /usr")?;
+    folders::make_places(&trees).step("make places for the folders")?;
+    match plan.inmate {
+        Inmate::Commands => add_devices(&COMMAND_DEVICES).and_then(|()| add_terminals()).step("make /dev")?,
+        Inmate::Hypervisor => add_devices(&[hypervisor::DEVICE]).step("bind the hypervisor")?,
+        Inmate::Emulator => link_system().step("link to /usr")?,
+    }
+    pivot_root(".", ".").step("change the root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).step("let go of the host's root")?;
+    chdir("/").step("enter the root")?;
+    if plan.inmate != Inmate::Commands {
+        File::open("/")
+            .and_then(|root| folders::make_read_only(root, Reach::AllBelow))
+            .step("seal the root")?;
+    }
+    folders::attach(plan.folders, trees)?;
+    rustix::system::sethostname(b"cloche").step("hide the host's name")
+}
+
+/// Comes after the agent has set up its network through /proc/sys.
+pub fn seal_proc() -> Result<(), Unavailable> {
+    let hidden = HIDDEN_IN_PROC.map(|name| ("/dev/null".to_owned(), format!("/proc/{name}")));
+    let read_only =
+        ["sys", "irq", "bus", "fs"].map(|name| (format!("/proc/{name}"), format!("/proc/{name}")));
+    for (source, place) in hidden.into_iter().chain(read_only) {
+        match bind_read_only(&source, &place) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            result => result.step(format_args!("seal {place}"))?,
+        }
+    }
+    Ok(())
+}
+
+fn bind_read_only(source: &str, place: &str) -> io::Result<()> {
+    let place = folders::open(CWD, place)?;
+    let tree = folders::copy_mounts(folders::open(CWD, Path::new(source).canonicalize()?)?)?;
+    folders::make_read_only(&tree, Reach::AllBelow)?;
+    folders::mount_on(&tree, place)
+}
+
+/// A device on a read-only mount can be written to, but its mode cannot be changed.
+fn add_devices(devices: &[&str]) -> io::Result<()> {
+    fs::create_dir("dev")?;
+    devices
+        .iter()
+        .try_for_each(|device| File::create(&device[1..]).and_then(|_| bind_read_only(device, &device[1..])))
+}
+
+fn add_terminals() -> io::Result<()> {
+    fs::create_dir("dev/pts")?;
+    mount("devpts", "dev/pts", "devpts", MountFlags::NOSUID | MountFlags::NOEXEC, c"ptmxmode=666,max=1024")?;
+    symlink("pts/ptmx", "dev/ptmx")
+}
+
+fn link_system() -> io::Result<()> {
+    let links = SYSTEM_LINKS
+        .into_iter()
+        .filter_map(|name| Some((fs::read_link(Path::new("/").join(name)).ok()?, name)));
+    links.into_iter().try_for_each(|(target, name)| symlink(target, name))
+}

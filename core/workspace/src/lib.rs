@@ -1,0 +1,114 @@
+//! The host folders that a guest is given live: which parts it may write, and which are protected.
+//!
+//! This only plans. The jail enforces the plan with mounts.
+
+#![forbid(unsafe_code)]
+
+mod git;
+mod protected;
+mod request;
+mod toolchains;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use cloche_protocol::folder::Folder;
+use cloche_protocol::{Error, ErrorCode};
+pub use protected::{Change, ProtectedChange};
+pub use request::{Request, real_path};
+pub use toolchains::program_folders;
+
+use crate::protected::Survey;
+
+const FOLDER_LIMIT: usize = 64;
+
+/// Files of cloche's own that a folder may hold.
+#[derive(Default)]
+pub struct OwnFiles {
+    /// No folder may expose these: cloche's data, and the files that secrets are read from.
+    pub hidden: Vec<PathBuf>,
+    pub policy: Option<PathBuf>,
+    /// Read-only like the policy, but it is expected to change.
+    pub log: Option<PathBuf>,
+}
+
+/// The protected paths as they were when the sandbox began.
+pub struct Baseline {
+    survey: Survey,
+    writable: Vec<PathBuf>,
+    policy: Option<PathBuf>,
+}
+
+/// Checks the requests, and finds what must be protected. Parents come before what is mounted in them.
+pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<(Vec<Folder>, Baseline), Error> {
+    if requests.len() > FOLDER_LIMIT {
+        return Err(invalid(
+            format!("a sandbox takes at most {FOLDER_LIMIT} folders"),
+            "give it a parent of several",
+        ));
+    }
+    let mut folders = requests.iter().map(Request::resolve).collect::<Result<Vec<_>, _>>()?;
+    let repositories: Vec<_> =
+        folders.iter().filter_map(|folder| git::outside_repository(folder, &folders)).collect();
+    folders.extend(repositories);
+    folders.sort_by(|a, b| Path::new(&a.guest).cmp(Path::new(&b.guest)));
+    folders.dedup();
+    folders.iter().try_for_each(|folder| request::check_hides(folder, &own.hidden))?;
+
+    let mut fixed = request::check_nesting(&folders)?;
+    let policy = own.policy.as_deref().map(real_path);
+    fixed.extend(policy.clone().into_iter().chain(own.log.as_deref().map(real_path)));
+    let parts = |folder: &Folder| folder.writable.iter().map(|part| join(folder, part)).collect::<Vec<_>>();
+    let writable: Vec<_> = folders.iter().flat_map(parts).collect();
+    let survey = Survey::take(&writable, policy.as_deref());
+    if let Some(place) = &survey.cut_short {
+        let hint = "give a smaller folder, or name the parts to write in the policy file's `write`";
+        return Err(invalid(format!("there is too much under {} to protect", shown(place)), hint));
+    }
+
+    let pinned = survey
+        .pinned
+        .iter()
+        .map(PathBuf::as_path)
+        .chain(fixed.iter().flat_map(|path| path.ancestors().skip(1)));
+    let pinned: BTreeSet<_> = pinned.collect();
+    let protected: BTreeSet<_> = survey.found.keys().chain(&fixed).map(PathBuf::as_path).collect();
+    for folder in folders.iter_mut().filter(|folder| !folder.writable.is_empty()) {
+        let within = |paths: &BTreeSet<&Path>| {
+            let relative =
+                paths.iter().filter_map(|path| path.strip_prefix(&folder.host).ok()).map(Path::as_os_str);
+            // What the user named as writable is not protected.
+            relative
+                .filter(|path| !path.is_empty() && !folder.writable.iter().any(|named| named == path))
+                .map(Into::into)
+                .collect()
+        };
+        (folder.protected, folder.pinned) = (within(&protected), within(&pinned));
+    }
+    Ok((folders, Baseline { survey, writable, policy }))
+}
+
+impl Baseline {
+    /// Whether the guest could write to no folder.
+    pub fn is_empty(&self) -> bool {
+        self.writable.is_empty()
+    }
+
+    /// The protected paths that are new or changed. The guest must have ended.
+    pub fn changes(&self) -> Vec<ProtectedChange> {
+        Survey::take(&self.writable, self.policy.as_deref()).since(&self.survey)
+    }
+}
+
+/// A part of a folder, on the host. Joining the empty path would add a slash, which a file refuses.
+fn join(folder: &Folder, part: impl AsRef<Path>) -> PathBuf {
+    Path::new(&folder.host).components().chain(part.as_ref().components()).collect()
+}
+
+fn invalid(message: String, hint: &str) -> Error {
+    Error::new(ErrorCode::InvalidArgument, message, hint)
+}
+
+fn shown(path: impl AsRef<Path>) -> String {
+    format!("`{}`", cloche_policy::printable(path.as_ref().as_os_str().as_encoded_bytes(), 300))
+}

@@ -1,0 +1,147 @@
+//! Checks what the user asked to mount.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use cloche_protocol::Error;
+use cloche_protocol::folder::Folder;
+
+use crate::{invalid, join, shown};
+
+const KERNEL_FOLDERS: [&str; 4] = ["/dev", "/proc", "/sys", "/run/cloche"];
+
+/// A host folder or file to give the guest.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub host: PathBuf,
+    /// By default, the same path.
+    pub guest: Option<String>,
+    /// Relative to `host`; `.` is all of it.
+    pub writable: Vec<PathBuf>,
+}
+
+impl Request {
+    /// The folder's place in the guest.
+    pub fn place(&self) -> Result<String, Error> {
+        self.resolve().map(|folder| folder.guest)
+    }
+
+    pub(crate) fn resolve(&self) -> Result<Folder, Error> {
+        let refuse = |why: &str, hint| invalid(format!("cannot mount {}: {why}", shown(&self.host)), hint);
+        let real = self
+            .host
+            .canonicalize()
+            .map_err(|error| refuse(&error.to_string(), "name a folder or file that exists"))?;
+        let host = real.to_str().ok_or_else(|| refuse("its path is not UTF-8", "rename it"))?;
+        let is_kernels =
+            |path: &Path| path.parent().is_none() || KERNEL_FOLDERS.iter().any(|own| path.starts_with(own));
+        if (is_kernels(&real) && !real.starts_with("/dev/shm")) || !(real.is_dir() || real.is_file()) {
+            return Err(refuse(
+                "it is the whole machine, or no ordinary folder or file",
+                "mount only what the guest needs",
+            ));
+        }
+        let guest: PathBuf = Path::new(self.guest.as_deref().unwrap_or(host)).components().collect();
+        if !guest.has_root() || guest.components().any(|part| part == Component::ParentDir) {
+            return Err(refuse(
+                &format!("{} is not a plain absolute path", shown(&guest)),
+                "write `-v HOST:/GUEST`",
+            ));
+        }
+        if (is_kernels(&guest) && !guest.starts_with("/dev/shm"))
+            || guest == Path::new("/run")
+            || guest == Path::new("/etc")
+        {
+            return Err(refuse(
+                &format!("the guest needs its own {}", shown(&guest)),
+                "give it another place: `-v HOST:/mnt/NAME`",
+            ));
+        }
+        let mut writable =
+            self.writable.iter().map(|part| writable_part(&real, part)).collect::<Result<Vec<_>, _>>()?;
+        writable.sort();
+        writable.dedup();
+        Ok(Folder { host: host.into(), guest: guest.to_string_lossy().into(), writable, ..Folder::default() })
+    }
+}
+
+fn writable_part(root: &Path, part: &Path) -> Result<OsString, Error> {
+    if part == Path::new(".") {
+        return Ok(OsString::new());
+    }
+    let refuse = |why: &str, hint| invalid(format!("`write` names {}, {why}", shown(part)), hint);
+    let real = root.join(part).canonicalize().map_err(|error| {
+        refuse(
+            &format!("which cannot be used: {error}"),
+            "list paths that exist, with no pattern; cloche creates nothing in your folder",
+        )
+    })?;
+    let inside = real
+        .strip_prefix(root)
+        .map_err(|_| refuse("which leads out of the folder", "mount it by itself, with `-v`"))?;
+    Ok(inside.into())
+}
+
+/// The path with its links resolved, as far as it exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolved = |known: &Path| {
+        Some(
+            known
+                .canonicalize()
+                .ok()?
+                .components()
+                .chain(path.strip_prefix(known).ok()?.components())
+                .collect(),
+        )
+    };
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.clone())
+}
+
+pub fn check_hides(folder: &Folder, hidden: &[PathBuf]) -> Result<(), Error> {
+    let mut hidden = hidden.iter().map(|path| real_path(path));
+    match hidden.find(|path| path.starts_with(&folder.host) || Path::new(&folder.host).starts_with(path)) {
+        None => Ok(()),
+        Some(path) => Err(invalid(
+            format!(
+                "cannot mount {}: it would expose {}, which is cloche's data or a secret",
+                shown(&folder.host),
+                shown(path)
+            ),
+            "mount a smaller folder, or keep CLOCHE_HOME and secrets outside it",
+        )),
+    }
+}
+
+/// A folder inside another needs a place that is already there. Gives the host paths that are
+/// mounted read-only over themselves: a VM's root could unmount them, so they must be protected.
+pub fn check_nesting(sorted: &[Folder]) -> Result<Vec<PathBuf>, Error> {
+    let mut read_only = Vec::new();
+    for (index, inner) in sorted.iter().enumerate() {
+        let around =
+            |outer| Some((outer, Path::new(&inner.guest).strip_prefix(&(outer as &Folder).guest).ok()?));
+        let Some((outer, within)) = sorted[..index].iter().rev().find_map(around) else { continue };
+        if within.as_os_str().is_empty() {
+            return Err(invalid(
+                format!("two folders are mounted at {}", shown(&inner.guest)),
+                "give each its own place",
+            ));
+        }
+        let place = join(outer, within);
+        if !place
+            .canonicalize()
+            .is_ok_and(|real| real == place && real.is_dir() == Path::new(&inner.host).is_dir())
+        {
+            let message = format!(
+                "cannot mount at {}: {} is missing, a link, or of another kind",
+                shown(&inner.guest),
+                shown(place)
+            );
+            return Err(invalid(message, "make it first; cloche creates nothing in your folder"));
+        }
+        if inner.writable.is_empty() && place == Path::new(&inner.host) {
+            read_only.push(place);
+        }
+    }
+    Ok(read_only)
+}
