@@ -17,6 +17,7 @@ const BAD_FLAGS: &[&[&str]] = &[
     &["--secret", "UNSET@api.test"],
     &["--secret", "EMPTY@api.test"],
     &["--secret", "TOKEN"],
+    &["--secret", "hunter2@api.test"],
     &["--secret", "TOKEN=hunter2@api.test"],
     &["--secret", "TOKEN@*.test"],
     &["--secret", "TOKEN@api.test:80"],
@@ -59,6 +60,7 @@ fn a_bad_setting_is_refused_before_an_engine_starts() {
                     ("TOKEN", TOKEN),
                     ("COPY", TOKEN),
                     ("EMPTY", ""),
+                    ("SLIP", "hunter2"),
                     ("CLOCHE_HOME", "/var/cloche"),
                     ("CLOCHE_LOG", log),
                 ])

@@ -70,6 +70,29 @@ fn a_signal_ends_run_even_if_its_output_is_never_read() {
 }
 
 #[test]
+fn a_signal_that_the_command_survives_costs_no_output() {
+    let script = "trap 'head -c 200000 /dev/zero; exit 0' HUP; echo ready; while :; do sleep 1; done";
+    let mut child = run(&["--engine", "process"], script).spawn().unwrap();
+    read_until(child.stdout.as_mut().unwrap(), "ready\n");
+    Process(child.id()).signal(Signal::HUP);
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    let (code, stdout, _) = outcome(child.wait_with_output());
+    assert_eq!((code, stdout.len()), (0, 200_000));
+}
+
+#[test]
+fn the_log_can_go_to_the_callers_own_descriptors() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"log() { "$0" run --engine process --log $1 -- sh -c 'curl -s a.test >&2'; }
+        log /dev/stderr 2>one; log /dev/fd/3 3>two 2>/dev/null; grep -c '^{"time".*}$' one two"#;
+    let mut shell = Command::new("sh");
+    assert_eq!(
+        outcome(shell.args(["-c", script]).arg(program("cloche")).current_dir(&folder).output()).1,
+        "one:1\ntwo:1\n"
+    );
+}
+
+#[test]
 fn a_signal_during_the_boot_ends_it() {
     let child = run(NO_FLAGS, "sleep 99").spawn().unwrap();
     eventually("a supervisor", || !Process(child.id()).children().is_empty());

@@ -13,7 +13,7 @@ fn in_folder(folder: &TempDir, arguments: &[&str]) -> (i32, String, String) {
         cloche(arguments)
             .current_dir(folder)
             .env("HOME", folder.path().join("home"))
-            .env("KEY", TOKEN)
+            .envs([("KEY", TOKEN), ("CLOCHE_HOME", "/nowhere")])
             .output(),
     )
 }
@@ -198,7 +198,7 @@ fn srt_folders() -> TempDir {
 fn access(root: &TempDir) -> String {
     let script = format!(
         "cd {}; for path in project/src/main project/locked project/private/key home/.cache/x home/.ssh/id home/docs/x; do
-           cat $path && printf r; touch $path && printf w; printf ,; done",
+           cat $path && printf r && touch $path && printf w; printf ,; done",
         root.path().display()
     );
     in_folder(root, &["run", "-f", "p.yaml", "-e", "GH=x", "sh", "-c", &script]).1

@@ -165,3 +165,15 @@ fn sandboxes_started_together_all_have_their_network_at_once() {
         assert_eq!(outcome(child.wait_with_output()), (0, "ok\n".into(), String::new()));
     }
 }
+
+#[tokio::test]
+async fn http_that_cannot_be_read_is_explained_and_logged() {
+    let (server, log) = (Server::start("api.test", 80), NamedTempFile::new().unwrap());
+    let sandbox = boot(server.known_to(Sandbox::builder()).allow("api.test").log(log.path())).await;
+    let script = "curl -s -w '%{stderr}%{http_code} ' api.test/headers/120 api.test/headers/999 --next -s -w '%{stderr}%{http_code}' -X 'N O' api.test";
+    assert_eq!(sandbox.exec(["sh", "-c", script]).await.unwrap().stderr_text(), "200 502 400");
+    cloche_tests::eventually("the denial", || {
+        decisions(log.path()).contains(&"deny api.test:80 unsupported_protocol".into())
+    });
+    assert!(log_lines(log.path())[2]["error"].is_string());
+}

@@ -143,11 +143,12 @@ async fn the_value_does_not_come_back_or_go_in_by_another_door() {
     let sandbox = boot(with_token_for(&server)).await;
     let said = sh(
         &sandbox,
-        &format!("{CURL} -i --compressed -u me:$TOKEN $URL/echo $URL/gzip; printf me:$TOKEN | base64"),
+        &format!("{CURL} -i --compressed -r 0-9 -u me:$TOKEN $URL/echo $URL/gzip $URL/part; printf me:$TOKEN | base64"),
     )
     .await;
     assert_eq!(said.matches(said.lines().last().unwrap()).count(), 3, "{said}");
     assert!(said.contains("accept-encoding: identity") && said.contains("it is compressed"), "{said}");
+    assert!(!said.contains("range:") && said.contains("it is a part"), "{said}");
     assert!(!said.contains(&BASE64_STANDARD.encode(format!("me:{TOKEN}"))));
 
     for command in

@@ -36,7 +36,6 @@ async fn bash_has_job_control_and_a_size() {
     type_and_expect("sh -c 'echo job$((6*7)); exec cat'\n", "job42").await;
     type_and_expect("\x1a", "Stopped").await;
     type_and_expect("fg\nline\n", "line\r\n").await;
-    drop(keys);
     control.kill();
     assert_eq!(bash.output().await.unwrap().exit_code(), 137);
 
@@ -44,6 +43,10 @@ async fn bash_has_job_control_and_a_size() {
         .stdin("no line end")
         .terminal(TerminalSize::default());
     assert!(sandbox.exec(cat).await.unwrap().stdout_text().ends_with("11\r\n"));
+    for reader in ["bash --norc", "cat; cat"] {
+        let command = Command::new(["sh", "-c", reader]).terminal(TerminalSize::default());
+        assert_eq!(sandbox.exec(command).await.unwrap().exit_code(), 0, "{reader}");
+    }
 }
 
 #[test]

@@ -25,7 +25,8 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 });
 
 /// Its paths: `/echo` repeats the request's headers, `/noise/N` is N bytes, `/gzip` claims to be
-/// compressed, `/close` ends the connection, and `/repo.git` is a git repository that takes pushes.
+/// compressed, `/part` to be a part, `/headers/N` has N headers,
+/// `/close` ends the connection, and `/repo.git` is a git repository that takes pushes.
 pub struct Server {
     pub name: String,
     pub address: SocketAddr,
@@ -160,6 +161,10 @@ fn respond(head: &Parts, request: Received, root: &Path) -> Response<Full<Bytes>
     let response = match head.uri.path() {
         "/echo" => reply.header("x-echo", authorization.unwrap()).body(request.headers.into()),
         "/gzip" => reply.header("content-encoding", "gzip").body(request.headers.into()),
+        "/part" => reply.status(206).body(request.headers.into()),
+        path if path.starts_with("/headers/") => (0..path[9..].parse().unwrap())
+            .fold(reply, |reply, n: u32| reply.header(format!("x-{n}"), n))
+            .body("ok\n".into()),
         "/close" => reply.header("connection", "close").body("ok\n".into()),
         path if path.starts_with("/noise/") => reply.body(crate::noise(path[7..].parse().unwrap()).into()),
         path if path.starts_with("/repo.git/") && authorization.is_some() => {

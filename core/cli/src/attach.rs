@@ -81,21 +81,22 @@ async fn pass_output(process: &mut Process) -> Result<ExitStatus> {
     }
 }
 
-/// Returns the last signal, only if the command has ended since and its output still is not read.
+/// Returns a signal only if it ended the command, or came after its end, and the output still is
+/// not read.
 async fn pass_notices(notices: &mut Notices, control: &Control) -> u8 {
-    let (mut last_signal, mut was_running) = (None, true);
+    let (mut last_signal, mut is_over) = (None, false);
     loop {
         tokio::select! {
             notice = notices.next() => match notice {
                 Notice::Resized => control.resize(terminal_size()),
                 Notice::Signal(signal) => {
+                    (last_signal, is_over) = (Some(signal), !control.is_running());
                     control.signal(Signal(signal));
-                    last_signal = Some(signal).filter(|_| ![Signal::USR1, Signal::USR2].contains(&Signal(signal)));
                 }
             },
             () = tokio::time::sleep(STALL_LIMIT), if last_signal.is_some() => match last_signal {
-                Some(signal) if !was_running => return signal,
-                _ => was_running = control.is_running(),
+                Some(signal) if is_over => return signal,
+                _ => is_over = control.is_killed(),
             },
         }
     }

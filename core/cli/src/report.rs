@@ -36,7 +36,7 @@ pub fn denials(denials: &[Denial]) {
         }
     }
     if denials.len() > DENIALS_SHOWN {
-        say("more was denied; `--log FILE` records it all");
+        say("more was denied; see it with `--log FILE`");
     }
 }
 

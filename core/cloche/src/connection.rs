@@ -33,7 +33,8 @@ struct Stream {
     events: mpsc::UnboundedSender<CommandEvent>,
     stdin: Window,
     writer: Option<Waker>,
-    stopped: bool,
+    /// Once the process is gone: whether a signal ended it.
+    stopped: Option<bool>,
 }
 
 impl Connection {
@@ -67,7 +68,7 @@ impl Connection {
         }
         state.last_id += 1;
         let (id, (events, receiver)) = (state.last_id, mpsc::unbounded_channel());
-        state.streams.insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: false });
+        state.streams.insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: None });
         self.send(id, ToCommand::Start(spec.into()));
         Ok((id, receiver))
     }
@@ -79,7 +80,7 @@ impl Connection {
     /// Sends as much of `bytes` as the window has room for.
     pub fn poll_write(&self, id: CommandId, context: &Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let mut state = self.state();
-        let Some(stream) = state.streams.get_mut(&id).filter(|stream| !stream.stopped) else {
+        let Some(stream) = state.streams.get_mut(&id).filter(|stream| stream.stopped.is_none()) else {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         };
         let length = bytes.len().min(stream.stdin.room());
@@ -94,7 +95,11 @@ impl Connection {
     }
 
     pub fn is_running(&self, id: CommandId) -> bool {
-        self.state().streams.get(&id).is_some_and(|stream| !stream.stopped)
+        self.state().streams.get(&id).is_some_and(|stream| stream.stopped.is_none())
+    }
+
+    pub fn is_killed(&self, id: CommandId) -> bool {
+        self.state().streams.get(&id).is_some_and(|stream| stream.stopped == Some(true))
     }
 
     pub fn denials(&self) -> Vec<Denial> {
@@ -124,8 +129,8 @@ impl Connection {
                 let _ = stream.stdin.refund(credit);
                 stream.wake_writer();
             }
-            CommandEvent::Stopped => {
-                stream.stopped = true;
+            CommandEvent::Stopped { by_signal } => {
+                stream.stopped = Some(by_signal);
                 stream.wake_writer();
             }
             CommandEvent::Started | CommandEvent::Output(..) => drop(stream.events.send(event)),

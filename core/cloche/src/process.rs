@@ -92,7 +92,7 @@ impl Process {
             if let Some(status) = &self.status {
                 return Ok(Event::Exited(status.clone()));
             }
-            if let CommandEvent::Output(channel, bytes) = self.receive().await? {
+            if let Some(CommandEvent::Output(channel, bytes)) = self.receive().await? {
                 if let Some(credit) = self.owed.consumed(bytes.len()) {
                     self.control.send(ToCommand::OutputCredit(credit));
                 }
@@ -164,14 +164,15 @@ impl Process {
         Ok(process)
     }
 
-    async fn receive(&mut self) -> Result<CommandEvent> {
+    /// `None` for the last event, which sets the status.
+    async fn receive(&mut self) -> Result<Option<CommandEvent>> {
         match self.events.recv().await.ok_or_else(|| self.control.connection.why_ended())? {
             CommandEvent::Failed(error) => Err(error),
             CommandEvent::Exited { exit, timed_out, out_of_memory } => {
                 self.status = Some(ExitStatus { exit, timed_out, out_of_memory });
-                Ok(CommandEvent::Stopped)
+                Ok(None)
             }
-            event => Ok(event),
+            event => Ok(Some(event)),
         }
     }
 }
@@ -261,6 +262,11 @@ impl Control {
     /// Whether the process still runs. Its output may outlast it.
     pub fn is_running(&self) -> bool {
         self.connection.is_running(self.id)
+    }
+
+    /// Whether a signal has ended the process while some of its output is still to be read.
+    pub fn is_killed(&self) -> bool {
+        self.connection.is_killed(self.id)
     }
 
     fn send(&self, message: ToCommand) {

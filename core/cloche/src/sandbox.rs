@@ -59,7 +59,7 @@ impl Sandbox {
         &self.info
     }
 
-    /// What the gateway has denied so far: the first 256 distinct denials. The log has them all.
+    /// What the gateway has denied so far: the first 256 distinct denials of each reason.
     pub fn denials(&self) -> Vec<Denial> {
         self.connection.denials()
     }
@@ -86,12 +86,12 @@ impl Sandbox {
         Some(self.connection.why_ended()).filter(|cause| *cause != connection::closed()).map_or(Ok(()), Err)
     }
 
-    pub(crate) async fn start(Settings { spec, defaults, baseline }: Settings) -> Result<Self> {
+    pub(crate) async fn start(Settings { spec, log, defaults, baseline }: Settings) -> Result<Self> {
         let mut command = std::process::Command::new(&spec.runtime.executable);
         command.arg(SUPERVISOR_ARGUMENT).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        let (process, control) =
-            supervisor::Process::spawn(command).map_err(|error| Error::io("start the supervisor", error))?;
+        let (process, control) = supervisor::Process::spawn(command, log)
+            .map_err(|error| Error::io("start the supervisor", error))?;
         let mut supervisor = Supervisor(Some(process));
         let (messages, mut requests) = control.into_split();
         let mut messages = Reader::new(messages, HOST_LIMIT);

@@ -66,6 +66,16 @@ impl Secret {
             let hint = "write `NAME@HOST`, and put the value in the variable `NAME`";
             return Err(invalid("a secret's name must be a variable's: letters, digits and `_`", hint));
         }
+        let is_a_value = |(_, value): (_, std::ffi::OsString)| value == **name;
+        if std::env::var_os(name).is_none()
+            && matches!(&self.source, Source::Variable(same) if same == name)
+            && std::env::vars_os().any(is_a_value)
+        {
+            return Err(invalid(
+                "a secret's name is the value of one of your variables",
+                "leave out the `$`: write `NAME@HOST`",
+            ));
+        }
         if self.hosts.is_empty() {
             let hint = format!("say where it may be sent: `{name}@api.example.com`");
             return Err(invalid(format!("the secret `{name}` has no host"), hint));

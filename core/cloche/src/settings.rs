@@ -1,6 +1,7 @@
 //! Checks a builder's settings, and turns them into what the supervisor is told.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Settings {
     pub spec: SandboxSpec,
+    pub log: Option<File>,
     pub defaults: Defaults,
     pub baseline: Baseline,
 }
@@ -40,8 +42,7 @@ impl SandboxBuilder {
         let allowing = self.secrets.iter().filter(|secret| secret.allows).map(Secret::checked_hosts);
         policy.allow_secret_hosts(&allowing.collect::<Result<Vec<_>>>()?.concat());
 
-        let log = self.log.as_deref().map(checked_log).transpose()?;
-        let (folders, baseline) = self.folders(log.clone())?;
+        let (folders, baseline) = self.folders()?;
         self.defaults.directory =
             self.workspace.as_ref().map(|workspace| workspace.request().place()).transpose()?.map(Into::into);
         let env = command::checked_env(&self.whole_env(&folders)?)?;
@@ -69,9 +70,14 @@ impl SandboxBuilder {
             policy,
             secrets,
             env,
-            log,
+            has_log: self.log.is_some(),
         };
-        Ok(Settings { spec, defaults: self.defaults, baseline })
+        Ok(Settings {
+            spec,
+            log: self.log.as_deref().map(open_log).transpose()?,
+            defaults: self.defaults,
+            baseline,
+        })
     }
 
     pub(crate) fn policy(&self) -> Result<Policy> {
@@ -96,7 +102,7 @@ impl SandboxBuilder {
         Ok(policy)
     }
 
-    fn folders(&self, log: Option<PathBuf>) -> Result<(Vec<Folder>, Baseline)> {
+    fn folders(&self) -> Result<(Vec<Folder>, Baseline)> {
         let mounts = self.mounts.iter().map(|mount| mount.0.clone());
         let requests: Vec<_> =
             self.workspace.iter().map(|workspace| workspace.request()).chain(mounts).collect();
@@ -105,7 +111,10 @@ impl SandboxBuilder {
             _ => None,
         });
         let hidden = cloche_platform::files::data_folder().into_iter().chain(secret_files).collect();
-        cloche_workspace::plan(&requests, &OwnFiles { hidden, policy: self.policy_file.clone(), log })
+        cloche_workspace::plan(
+            &requests,
+            &OwnFiles { hidden, policy: self.policy_file.clone(), log: self.log.clone() },
+        )
     }
 
     /// Later entries replace earlier ones.
@@ -200,14 +209,12 @@ fn checked_memory(mebibytes: u32, engine: Option<Engine>) -> Result<u32> {
     Ok(mebibytes)
 }
 
-/// The supervisor opens the log, and has neither this process's folder nor its stdout.
-fn checked_log(path: &Path) -> Result<PathBuf> {
+fn open_log(path: &Path) -> Result<File> {
     let unusable = |why: &str| {
         invalid(format!("the log cannot go to {}: {why}", quoted(path)), "name a file, or `/dev/stderr`")
     };
     if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|stdout| path == Path::new(stdout)) {
         return Err(unusable("stdout is the command's"));
     }
-    let absolute = std::path::absolute(path).map_err(|error| unusable(&error.to_string()))?;
-    absolute.to_str().is_some().then_some(absolute).ok_or_else(|| unusable("its path is not UTF-8"))
+    cloche_platform::files::open_log(path).map_err(|error| unusable(&error.to_string()))
 }

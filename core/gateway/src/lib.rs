@@ -14,9 +14,9 @@ mod secrets;
 mod tls;
 mod upstream;
 
-use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use cloche_platform::files::LogFile;
 use cloche_policy::{Denial, Policy};
 use cloche_protocol::control::SecretSpec;
 use cloche_protocol::{ByteBuf, Error};
@@ -33,7 +33,7 @@ pub struct Config {
     pub secrets: Vec<SecretSpec>,
     /// The contents of PEM files, each after its quoted path.
     pub upstream_cas: Vec<(String, ByteBuf)>,
-    pub log: Option<File>,
+    pub log: Option<LogFile>,
     /// Gets each distinct denial once, up to a limit.
     pub denials: mpsc::UnboundedSender<Denial>,
 }

@@ -1,11 +1,11 @@
 //! The decision log: one JSON object a line.
 
-use std::collections::HashSet;
-use std::fs::File;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
+use cloche_platform::files::LogFile;
 use cloche_policy::{Denial, Permit, Reason};
 use cloche_protocol::{Error, ErrorCode};
 use serde::Serialize;
@@ -14,10 +14,10 @@ use tokio::time::Instant;
 
 use crate::lock;
 
-/// Denials cost the guest nothing, so only this many a second are written, after a burst.
+/// Denials cost the guest nothing, so only this many of a reason a second are written, after a burst.
 const DENIALS_A_SECOND: u32 = 100;
 const DENIAL_BURST: u32 = 2000;
-/// The most distinct denials that the owner is told of.
+/// The most distinct denials of one reason that the owner is told of.
 const REPORTED_LIMIT: usize = 256;
 
 pub struct Log {
@@ -28,11 +28,12 @@ pub struct Log {
 }
 
 struct State {
-    file: Option<File>,
+    file: Option<LogFile>,
     failure: Option<io::Error>,
-    reported: HashSet<Denial>,
-    /// When the denials written so far will have been paid for.
-    paid_until: Instant,
+    reported: HashMap<Reason, HashSet<Denial>>,
+    /// When the lines of each kind will have been paid for, so that a flood of one hides no other.
+    /// `None` is for hosts that could not be reached.
+    paid_until: HashMap<Option<Reason>, Instant>,
     dropped: u64,
 }
 
@@ -84,9 +85,9 @@ enum Verdict<'a> {
 }
 
 impl Log {
-    pub fn new(sandbox: String, file: Option<File>, denials: mpsc::UnboundedSender<Denial>) -> Self {
+    pub fn new(sandbox: String, file: Option<LogFile>, denials: mpsc::UnboundedSender<Denial>) -> Self {
         let state =
-            State { file, failure: None, reported: HashSet::new(), paid_until: Instant::now(), dropped: 0 };
+            State { file, failure: None, reported: HashMap::new(), paid_until: HashMap::new(), dropped: 0 };
         Self { sandbox, state: Mutex::new(state), denials, broken: Notify::new() }
     }
 
@@ -96,22 +97,21 @@ impl Log {
 
     /// Records that what was allowed could not be reached.
     pub fn failed(&self, permit: &Permit, request: Option<&RequestFacts>, error: &io::Error) {
-        let _ = self.write(&mut lock(&self.state), Verdict::allow(permit, Some(error.to_string())), request);
+        let mut state = lock(&self.state);
+        if self.affords(&mut state, None) {
+            let _ = self.write(&mut state, Verdict::allow(permit, Some(error.to_string())), request);
+        }
     }
 
     pub fn deny(&self, denial: &Denial, request: Option<&RequestFacts>) {
         let mut state = lock(&self.state);
-        if state.reported.len() < REPORTED_LIMIT && state.reported.insert(denial.clone()) {
+        let reported = state.reported.entry(denial.reason).or_default();
+        if reported.len() < REPORTED_LIMIT && reported.insert(denial.clone()) {
             let _ = self.denials.send(denial.clone());
         }
-        let (now, price) = (Instant::now(), Duration::from_secs(1) / DENIALS_A_SECOND);
-        let paid_until = state.paid_until.max(now) + price;
-        if paid_until > now + price * DENIAL_BURST {
-            state.dropped += 1;
+        if !self.affords(&mut state, Some(denial.reason)) {
             return;
         }
-        state.paid_until = paid_until;
-        self.admit_gap(&mut state);
         let Denial { host, port, reason, rule, detail, .. } = denial;
         let (rule, detail) = (rule.as_deref(), detail.as_deref());
         let _ = self.write(
@@ -131,13 +131,30 @@ impl Log {
         self.admit_gap(&mut state);
         state.failure.as_ref().map_or(Ok(()), |error| {
             let message = format!("the sandbox was ended, as its decision log cannot be written: {error}");
-            Err(Error::new(ErrorCode::Io, message, "free some space, or give `--log` another file"))
+            Err(Error::new(
+                ErrorCode::Io,
+                message,
+                "give `--log` a file on a disk with room, or a pipe that is read",
+            ))
         })
+    }
+
+    fn affords(&self, state: &mut State, kind: Option<Reason>) -> bool {
+        let (now, price) = (Instant::now(), Duration::from_secs(1) / DENIALS_A_SECOND);
+        let paid_until = state.paid_until.entry(kind).or_insert(now);
+        if *paid_until + price > now + price * DENIAL_BURST {
+            state.dropped += 1;
+            return false;
+        }
+        *paid_until = now.max(*paid_until) + price;
+        self.admit_gap(state);
+        true
     }
 
     fn admit_gap(&self, state: &mut State) {
         if state.dropped > 0 {
-            let detail = format!("{} denials came too fast to be logged", std::mem::take(&mut state.dropped));
+            let detail =
+                format!("{} refusals came too fast to be logged", std::mem::take(&mut state.dropped));
             let gap = Verdict::Deny {
                 host: "",
                 port: 0,
@@ -190,14 +207,15 @@ mod tests {
     async fn a_flood_of_denials_is_bounded_and_counted() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let (sender, reported) = mpsc::unbounded_channel();
-        let log = Log::new("s".into(), Some(file.reopen().unwrap()), sender);
+        let log = Log::new("s".into(), Some(LogFile(file.reopen().unwrap())), sender);
         for port in 1..=5000 {
             log.deny(&Denial::new(Reason::NoMatchingRule, &"a.test".parse().unwrap(), port), None);
         }
+        log.deny(&Denial::new(Reason::SecretHostMismatch, &"b.test".parse().unwrap(), 1), None);
         log.finish().unwrap();
         let text = std::fs::read_to_string(file.path()).unwrap();
-        assert_eq!(text.lines().count(), DENIAL_BURST as usize + 1);
-        assert!(text.lines().last().unwrap().contains("3000 denials came too fast"));
-        assert_eq!(reported.len(), REPORTED_LIMIT);
+        assert_eq!(text.lines().count(), DENIAL_BURST as usize + 2);
+        assert!(text.contains("3000 refusals came too fast") && text.contains("secret_host_mismatch"));
+        assert_eq!(reported.len(), REPORTED_LIMIT + 1);
     }
 }

@@ -22,8 +22,9 @@ pub async fn reach(policy: &Policy, permit: &Permit) -> Result<(Route, TcpStream
         let found = match policy.fixed_addresses(permit) {
             Some(fixed) => fixed,
             None => {
-                let look_up = tokio::net::lookup_host((permit.host().to_string(), permit.port()));
-                tokio::time::timeout(CONNECT_TIMEOUT, look_up).await??.map(|address| address.ip()).collect()
+                let name = permit.host().to_string();
+                let look_up = tokio::task::spawn_blocking(move || cloche_platform::machine::look_up(&name));
+                tokio::time::timeout(CONNECT_TIMEOUT, look_up).await???
             }
         };
         Ok((found, cloche_platform::machine::own_addresses()?))

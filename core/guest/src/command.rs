@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
 
 use cloche_protocol::ByteBuf;
 use cloche_protocol::agent::FromAgent;
@@ -20,6 +21,9 @@ use crate::{Kernel, spawn};
 /// write later is not the command's output.
 const LAST_OUTPUT: usize = 1 << 20;
 const END_OF_FILE: u8 = 0x04;
+const END_OF_FILE_INTERVAL: Duration = Duration::from_millis(300);
+/// No descriptor tells when a killed family has died.
+const WHILE_DYING: Duration = Duration::from_millis(2);
 
 pub struct Command {
     id: CommandId,
@@ -48,7 +52,8 @@ struct Stdin {
     written: usize,
     owed: Owed,
     closing: bool,
-    inside_line: bool,
+    /// When a terminal with no more input is next told so.
+    next_end_of_file: Option<Instant>,
 }
 
 struct Output {
@@ -90,10 +95,7 @@ impl Command {
 
     pub fn handle(&mut self, message: ToCommand) {
         match message {
-            ToCommand::Stdin(bytes) => {
-                self.stdin.inside_line = bytes.last() != Some(&b'\n');
-                self.stdin.queue.push_back(bytes.into_vec());
-            }
+            ToCommand::Stdin(bytes) => self.stdin.queue.push_back(bytes.into_vec()),
             ToCommand::CloseStdin => self.stdin.closing = true,
             ToCommand::CloseOutput(channel) => {
                 self.outputs.retain(|output| output.channel != channel);
@@ -130,8 +132,13 @@ impl Command {
         self.out_of_memory = out_of_memory;
     }
 
-    /// Whether it was killed, and its family has yet to die; no descriptor tells when it has.
-    pub fn is_dying(&self) -> bool {
+    /// How soon it must advance even if nothing happens.
+    pub fn timer(&self) -> Option<Duration> {
+        let repeats = self.stdin.next_end_of_file.is_some() && self.exit.is_none();
+        self.is_dying().then_some(WHILE_DYING).or(repeats.then_some(END_OF_FILE_INTERVAL))
+    }
+
+    fn is_dying(&self) -> bool {
         self.exit.is_some() && !self.reported_stop
     }
 
@@ -148,7 +155,11 @@ impl Command {
         self.write_stdin(link);
         if self.is_dying() && (!self.killed || self.family.kill()) {
             self.reported_stop = true;
-            link.send(&FromAgent::Stopped { id: self.id, out_of_memory: self.out_of_memory });
+            link.send(&FromAgent::Stopped {
+                id: self.id,
+                by_signal: matches!(self.exit, Some(Exit::Signal(_))),
+                out_of_memory: self.out_of_memory,
+            });
         }
         self.read_outputs(link);
         let drained = self.outputs.iter().all(|output| output.left_after_exit == 0);
@@ -184,11 +195,14 @@ impl Command {
                 }
             }
         }
-        if let Some(pipe) = stdin.pipe.take_if(|_| stdin.closing)
-            && self.has_terminal
+        stdin.pipe.take_if(|_| stdin.closing && !self.has_terminal);
+        // A terminal has no half-close. Its end-of-file key ends one read, and is lost in a change of
+        // mode, so it is pressed again and again.
+        if let Some(terminal) = stdin.pipe.as_ref().filter(|_| stdin.closing)
+            && stdin.next_end_of_file.is_none_or(|next| next <= Instant::now())
         {
-            // A terminal has no half-close. Its end-of-file key first flushes an unfinished line.
-            let _ = rustix::io::write(pipe, &[END_OF_FILE; 2][..1 + usize::from(stdin.inside_line)]);
+            let _ = rustix::io::write(terminal, &[END_OF_FILE]);
+            stdin.next_end_of_file = Some(Instant::now() + END_OF_FILE_INTERVAL);
         }
     }
 

@@ -17,8 +17,6 @@ use crate::family::Family;
 use crate::link::Link;
 use crate::{Kernel, Step};
 
-const WHILE_DYING: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
-
 struct Server {
     link: Link,
     env: Vec<(String, ByteBuf)>,
@@ -72,18 +70,17 @@ impl Server {
                 owners.push(*id);
             }
         }
-        let ending = self.commands.values().any(|command| command.is_dying());
-        let timeout = match (may_send && !self.ready.is_empty(), ending) {
-            (true, _) => Some(Timespec::default()),
-            (false, ending) => ending.then_some(WHILE_DYING),
-        };
+        let timer =
+            self.commands.values().filter_map(Command::timer).min().and_then(|time| time.try_into().ok());
+        let timeout = if may_send && !self.ready.is_empty() { Some(Timespec::default()) } else { timer };
         match poll(&mut fds, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let woken = fds[first_command..].iter().zip(owners).filter(|(fd, _)| !fd.revents().is_empty());
         self.ready.extend(woken.map(|(_, id)| id));
-        self.ready.extend(self.commands.iter().filter(|(_, command)| command.is_dying()).map(|(id, _)| id));
+        self.ready
+            .extend(self.commands.iter().filter(|(_, command)| command.timer().is_some()).map(|(id, _)| id));
         self.abandoned
             .retain(|pipe| matches!(rustix::io::read(pipe, &mut [0; 16 << 10]), Ok(1..) | Err(Errno::AGAIN)));
         Ok(())

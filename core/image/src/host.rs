@@ -1,7 +1,7 @@
 //! The `host` image: this machine's `/usr`, and a generated root around it.
 //!
 //! Of the host's `/etc` it takes only what programs in `/usr` cannot do without: the alternatives,
-//! the linker's cache and the CA certificates.
+//! the linker's cache, the names of protocols and ports, and the CA certificates.
 
 use std::fs;
 use std::path::Path;
@@ -103,8 +103,10 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
 
     let bundle = BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
     add(BUNDLES[0], Entry::File([certificates.as_bytes(), &bundle].concat().into()));
-    if let Ok(cache) = fs::read("/etc/ld.so.cache") {
-        add("/etc/ld.so.cache", Entry::File(cache.into()));
+    for path in ["/etc/ld.so.cache", "/etc/protocols", "/etc/services"] {
+        if let Ok(contents) = fs::read(path) {
+            add(path, Entry::File(contents.into()));
+        }
     }
     let alternatives =
         fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|entry| entry.path());

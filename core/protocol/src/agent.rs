@@ -60,6 +60,7 @@ pub enum FromAgent {
     /// The command's process is gone. Its last output and `Exited` follow as credit allows.
     Stopped {
         id: CommandId,
+        by_signal: bool,
         out_of_memory: bool,
     },
     Pong,

@@ -33,7 +33,8 @@ pub struct SandboxSpec {
     /// The contents of PEM files, each after its quoted path.
     pub upstream_cas: Vec<(String, ByteBuf)>,
     pub env: Vec<(String, ByteBuf)>,
-    pub log: Option<PathBuf>,
+    /// Whether the supervisor's stdout is a decision log.
+    pub has_log: bool,
     pub guest_timeout: Duration,
 }
 
@@ -84,7 +85,9 @@ pub enum CommandEvent {
     Output(Channel, ByteBuf),
     StdinCredit(usize),
     /// The process is gone, though some of its output may be still to come.
-    Stopped,
+    Stopped {
+        by_signal: bool,
+    },
     Exited {
         exit: Exit,
         timed_out: bool,

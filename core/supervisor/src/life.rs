@@ -6,7 +6,8 @@ use std::sync::Arc;
 use cloche_engine::{Choice, Machine, MachineSpec};
 use cloche_gateway::Gateway;
 use cloche_image::host;
-use cloche_platform::{Stream, files, machine};
+use cloche_platform::files::LogFile;
+use cloche_platform::{Stream, machine};
 use cloche_policy::Denial;
 use cloche_protocol::agent::{FromAgent, Setup};
 use cloche_protocol::command::CommandSpec;
@@ -15,7 +16,7 @@ use cloche_protocol::control::{
 };
 use cloche_protocol::frame::GUEST_LIMIT;
 use cloche_protocol::transport::{Outbox, Reader};
-use cloche_protocol::{ByteBuf, Error, ErrorCode, Hello, VERSION};
+use cloche_protocol::{ByteBuf, Error, Hello, VERSION};
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
@@ -116,23 +117,14 @@ impl Sandbox {
             secrets,
             upstream_cas,
             env,
-            log,
+            has_log,
             guest_timeout,
         } = spec;
         host::check()?;
         let choice = cloche_engine::choose(engine)?;
         let limits = choice.limits(limits)?;
-        let open_log = |path: std::path::PathBuf| {
-            files::open_log(&path).map_err(|error| {
-                let message = format!("cannot open the log `{}`: {error}", path.display());
-                Error::new(
-                    ErrorCode::InvalidArgument,
-                    message,
-                    "name a file in a folder that you can write to",
-                )
-            })
-        };
-        let log = log.map(open_log).transpose()?;
+        let log =
+            has_log.then(LogFile::inherited).transpose().map_err(|error| Error::io("take the log", error))?;
         let gateway = Gateway::new(cloche_gateway::Config {
             sandbox: id.clone(),
             policy,

@@ -83,12 +83,12 @@ impl Relay {
         let (id, message) = match message {
             FromAgent::Pong => return self.pinged.take().map(drop).ok_or_else(out_of_turn),
             FromAgent::Ready => return Err(out_of_turn()),
-            FromAgent::Stopped { id, out_of_memory } => {
+            FromAgent::Stopped { id, by_signal, out_of_memory } => {
                 let command =
                     self.commands.get_mut(&id).filter(|command| matches!(command.stage, Stage::Running));
                 command.ok_or_else(out_of_turn)?.stage = Stage::Stopped { out_of_memory };
                 self.set_deadline(id, None);
-                self.actions.push(Action::Owner(id, CommandEvent::Stopped));
+                self.actions.push(Action::Owner(id, CommandEvent::Stopped { by_signal }));
                 return Ok(());
             }
             FromAgent::Command(id, message) => (id, message),
@@ -253,7 +253,7 @@ mod tests {
         let messages = [
             FromAgent::Ready,
             FromAgent::Pong,
-            FromAgent::Stopped { id: 2, out_of_memory: false },
+            FromAgent::Stopped { id: 2, by_signal: false, out_of_memory: false },
             FromAgent::Command(2, FromCommand::Started),
             FromAgent::Command(1, FromCommand::Started),
             FromAgent::Command(1, FromCommand::StdinCredit(4096)),
@@ -281,7 +281,9 @@ mod tests {
     #[test]
     fn a_command_that_stopped_in_time_may_be_read_late() {
         let (mut relay, start) = running(Some(SECOND));
-        relay.guest_sent(FromAgent::Stopped { id: 1, out_of_memory: false }, start).unwrap();
+        relay
+            .guest_sent(FromAgent::Stopped { id: 1, by_signal: false, out_of_memory: false }, start)
+            .unwrap();
         relay.tick(start + 2 * SECOND).unwrap();
         relay
             .guest_sent(FromAgent::Command(1, FromCommand::Exited(Exit::Code(0))), start + 2 * SECOND)

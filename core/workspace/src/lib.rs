@@ -60,6 +60,7 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<(Vec<Folder>, Baseli
     fixed.extend(policy.clone().into_iter().chain(own.log.as_deref().map(real_path)));
     let parts = |folder: &Folder| folder.writable.iter().map(|part| join(folder, part)).collect::<Vec<_>>();
     let writable: Vec<_> = folders.iter().flat_map(parts).collect();
+    own.log.iter().try_for_each(|log| request::check_no_planted_link(log, &writable))?;
     let survey = Survey::take(&writable, policy.as_deref());
     if let Some(place) = &survey.cut_short {
         let hint = "give a smaller folder, or name the parts to write in the policy file's `write`";

@@ -145,3 +145,16 @@ pub fn check_nesting(sorted: &[Folder]) -> Result<Vec<PathBuf>, Error> {
     }
     Ok(read_only)
 }
+
+/// An earlier guest could have left a link there, to have cloche write the guest's text anywhere.
+pub fn check_no_planted_link(path: &Path, writable: &[PathBuf]) -> Result<(), Error> {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let is_writable = |folder: &Path| writable.iter().any(|root| real_path(folder).starts_with(root));
+    match path.ancestors().find(|step| step.is_symlink() && step.parent().is_some_and(is_writable)) {
+        None => Ok(()),
+        Some(link) => Err(invalid(
+            format!("the log's path has the link {}, which a guest could have made", shown(link)),
+            "name a path with no link",
+        )),
+    }
+}

@@ -105,4 +105,8 @@ fn what_cannot_be_given_safely_is_refused() {
         assert!(error.to_string().contains(why), "{error}");
     }
     assert!(plan(&[request(&inside, &["file"]), at("/mnt/out")], &own).is_ok());
+    let logging = |log: &str| {
+        plan(&[request(&inside, &["."])], &OwnFiles { log: Some(inside.join(log)), ..OwnFiles::default() })
+    };
+    assert!(logging("log").is_ok() && logging("link/log").is_err());
 }

@@ -54,7 +54,7 @@ impl Client {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     ) -> io::Result<SendRequest<Incoming>> {
         let mut builder = Builder::new();
-        builder.max_buf_size(super::BUFFER_LIMIT).preserve_header_case(true);
+        builder.max_buf_size(super::BUFFER_LIMIT).max_headers(super::HEADER_LIMIT).preserve_header_case(true);
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
         self.driver = JoinSet::new();
         self.driver.spawn(async { drop(connection.await) });

@@ -8,6 +8,7 @@ mod request;
 use std::convert::Infallible;
 use std::io;
 
+use cloche_policy::{Denial, Reason};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -23,6 +24,7 @@ use crate::connection::{Refusal, Visit};
 
 /// Bounds a message's head, and what is buffered of its body.
 const BUFFER_LIMIT: usize = 128 << 10;
+const HEADER_LIMIT: usize = 500;
 
 /// Relays the guest's requests, over verified TLS if `secure`.
 pub async fn relay(
@@ -36,7 +38,13 @@ pub async fn relay(
         let (visit, client) = &mut *state.lock().await;
         exchange(visit, client, request).await
     });
-    server().serve_connection(TokioIo::new(guest), service).await.map_err(io::Error::other)
+    let served = server().serve_connection(TokioIo::new(guest), service).await;
+    if let Some(error) = served.as_ref().err().filter(|error| error.is_parse()) {
+        let (visit, _) = &mut *state.lock().await;
+        let denial = Denial::new(Reason::UnsupportedProtocol, visit.permit.host(), visit.permit.port());
+        visit.deny(denial.because(format_args!("not valid HTTP/1: {error}")), None);
+    }
+    served.map_err(io::Error::other)
 }
 
 /// Answers the guest's first request with a 403.
@@ -47,7 +55,12 @@ pub async fn refuse(guest: impl AsyncRead + AsyncWrite + Unpin, refusal: Refusal
 
 fn server() -> http1::Builder {
     let mut server = http1::Builder::new();
-    server.max_buf_size(BUFFER_LIMIT).preserve_header_case(true).auto_date_header(false).half_close(true);
+    server
+        .max_buf_size(BUFFER_LIMIT)
+        .max_headers(HEADER_LIMIT)
+        .preserve_header_case(true)
+        .auto_date_header(false)
+        .half_close(true);
     server
 }
 
@@ -74,9 +87,16 @@ async fn exchange(
         }
     };
     facts.secrets.clone_from(&revealed.names);
-    let mask = gateway.secrets.mask(revealed, visit.permit.host(), visit.permit.port())?;
+    let mask = gateway.secrets.mask(revealed, visit.permit.host(), visit.permit.port());
     visit.allow(Some(&facts)).map_err(io::Error::other)?;
-    let response = connection.send_request(request).await.map_err(io::Error::other)?;
+    let response = match connection.send_request(request).await {
+        Ok(response) => response,
+        Err(error) => {
+            let (is_unreadable, error) = (error.is_parse(), io::Error::other(error));
+            visit.failed(&facts, &error);
+            return if is_unreadable { Ok(reply::unreachable(&visit.permit, &error)) } else { Err(error) };
+        }
+    };
     Ok(reply::relayed(response, mask, &visit.permit)
         .unwrap_or_else(|denial| reply::forbidden(&visit.deny(*denial, Some(&facts)))))
 }

@@ -3,7 +3,6 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use cloche_policy::{Denial, Permit, Reason};
@@ -13,13 +12,9 @@ use hyper::header::{
     CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING,
 };
 use hyper::{HeaderMap, Response, StatusCode, Version};
-use tokio::time::Sleep;
 
 use crate::connection::Refusal;
 use crate::secrets::Mask;
-
-/// How long a stream must be silent for the mask to let go of its last bytes.
-const PAUSE: Duration = Duration::from_millis(20);
 
 pub type ReplyBody = Either<Full<Bytes>, Either<Incoming, Masked>>;
 
@@ -73,6 +68,7 @@ pub fn relayed(
 
     let Some(mask) = mask else { return Ok(Response::from_parts(head, Either::Right(Either::Left(body)))) };
     head.headers = masked_headers(&head.headers, &mask);
+    head.headers.remove("accept-ranges");
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
     if body.is_end_stream() {
         return Ok(Response::from_parts(head, Either::Right(Either::Left(body))));
@@ -80,9 +76,12 @@ pub fn relayed(
     if compressed {
         return Err(denial(Reason::UnmaskableResponse, "it is compressed, though it was asked not to be"));
     }
+    if head.status == StatusCode::PARTIAL_CONTENT {
+        return Err(denial(Reason::UnmaskableResponse, "it is a part, though the whole was asked for"));
+    }
     // A placeholder is not as long as its value.
     head.headers.remove(CONTENT_LENGTH);
-    let body = Masked { body, mask, pause: None, trailers: None, ended: false };
+    let body = Masked { body, mask, trailers: None, ended: false };
     Ok(Response::from_parts(head, Either::Right(Either::Right(body))))
 }
 
@@ -97,7 +96,6 @@ fn masked_headers(headers: &HeaderMap, mask: &Mask) -> HeaderMap {
 pub struct Masked {
     body: Incoming,
     mask: Mask,
-    pause: Option<Pin<Box<Sleep>>>,
     trailers: Option<HeaderMap>,
     ended: bool,
 }
@@ -112,25 +110,13 @@ impl Body for Masked {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
         while !this.ended {
-            let certain = match Pin::new(&mut this.body)
-                .poll_frame(context)?
-                .map(|frame| frame.map(Frame::into_data))
-            {
-                Poll::Ready(Some(Ok(piece))) => {
-                    this.pause = Some(Box::pin(tokio::time::sleep(PAUSE)));
-                    this.mask.push(&piece)
-                }
-                Poll::Ready(last) => {
+            let certain = match ready!(Pin::new(&mut this.body).poll_frame(context)?).map(Frame::into_data) {
+                Some(Ok(piece)) => this.mask.push(&piece),
+                last => {
                     let trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
                     this.trailers = trailers.map(|trailers| masked_headers(&trailers, &this.mask));
                     this.ended = true;
                     this.mask.finish()
-                }
-                Poll::Pending => {
-                    let Some(pause) = &mut this.pause else { return Poll::Pending };
-                    ready!(pause.as_mut().poll(context));
-                    this.pause = None;
-                    this.mask.pause()
                 }
             };
             if !certain.is_empty() {

@@ -5,7 +5,7 @@ use hyper::header::{ACCEPT_ENCODING, HOST, HeaderValue};
 use hyper::{Method, Request, Uri};
 
 use crate::log::RequestFacts;
-use crate::secrets::{Misdirected, Revealed, Secrets};
+use crate::secrets::{Revealed, Secrets, USE_LIMIT, Withheld};
 
 pub fn facts<B>(request: &Request<B>) -> RequestFacts {
     let method = printable(request.method().as_str().as_bytes(), 32);
@@ -31,10 +31,17 @@ pub fn prepare<B>(
     headers.insert(HOST, authority);
     if secrets.bound_to(host, port) {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        // Slices of an echo would each pass the mask.
+        for name in ["range", "if-range", "request-range"] {
+            headers.remove(name);
+        }
     }
-    secrets
-        .reveal(headers, host, port)
-        .map_err(|Misdirected(name)| (denial(Reason::SecretHostMismatch, &name), Some(name)))
+    secrets.reveal(headers, host, port).map_err(|withheld| match withheld {
+        Withheld::NotBound(name) => (denial(Reason::SecretHostMismatch, &name), Some(name)),
+        Withheld::TooOften(name) => {
+            (denial(Reason::LimitReached, &format!("{USE_LIMIT} placeholders in a request")), Some(name))
+        }
+    })
 }
 
 /// The `Host` header to send, if every authority in the request is the connection's.

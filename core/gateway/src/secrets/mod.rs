@@ -15,6 +15,9 @@ use zeroize::Zeroizing;
 /// Shorter text turns up by chance, so finding it proves nothing.
 const DISTINCTIVE: usize = 8;
 
+/// The most placeholders in one request, so that the guest cannot multiply a value into gigabytes.
+pub const USE_LIMIT: usize = 16;
+
 pub struct Secrets(Vec<Secret>);
 
 struct Secret {
@@ -30,9 +33,12 @@ pub struct Revealed {
     encoded: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
-/// The name of a secret whose placeholder was on its way to a host that it is not bound to.
+/// Why a request may not have a secret, with the secret's name.
 #[derive(Debug, PartialEq)]
-pub struct Misdirected(pub String);
+pub enum Withheld {
+    NotBound(String),
+    TooOften(String),
+}
 
 impl Secrets {
     pub fn new(specs: Vec<SecretSpec>) -> Result<Self, Error> {
@@ -64,8 +70,8 @@ impl Secrets {
 
     /// Puts values in place of placeholders. The caller sends the headers only over verified TLS to
     /// `host`; no secret can be bound to the port of plain HTTP.
-    pub fn reveal(&self, headers: &mut HeaderMap, host: &Host, port: u16) -> Result<Revealed, Misdirected> {
-        let mut revealed = Revealed::default();
+    pub fn reveal(&self, headers: &mut HeaderMap, host: &Host, port: u16) -> Result<Revealed, Withheld> {
+        let (mut revealed, mut uses) = (Revealed::default(), 0);
         for (name, header) in headers.iter_mut() {
             let basic = Some(header.as_bytes()).filter(|_| name == AUTHORIZATION).and_then(basic_credentials);
             let mut text =
@@ -77,7 +83,11 @@ impl Secrets {
             }
             for secret in carried {
                 if !secret.is_bound_to(host, port) {
-                    return Err(Misdirected(secret.spec.name.clone()));
+                    return Err(Withheld::NotBound(secret.spec.name.clone()));
+                }
+                uses += memmem::find_iter(&text, &secret.placeholder).count();
+                if uses > USE_LIMIT {
+                    return Err(Withheld::TooOften(secret.spec.name.clone()));
                 }
                 text = replace(&text, secret.placeholder.as_bytes(), secret.expose());
                 if !revealed.names.contains(&secret.spec.name) {
@@ -100,13 +110,13 @@ impl Secrets {
 
     /// What hides values in a reply from `host`. It covers every reply, as a server may repeat
     /// what an earlier request told it.
-    pub fn mask(&self, revealed: Revealed, host: &Host, port: u16) -> std::io::Result<Option<Mask>> {
+    pub fn mask(&self, revealed: Revealed, host: &Host, port: u16) -> Option<Mask> {
         let mut pairs = revealed.encoded;
         for secret in self.0.iter().filter(|secret| secret.is_bound_to(host, port)) {
             let forms = std::iter::once(secret.expose().to_vec()).chain(base64_forms(secret.expose()));
             pairs.extend(forms.map(|form| (form, secret.placeholder.clone().into())));
         }
-        (!pairs.is_empty()).then(|| Mask::new(pairs)).transpose()
+        (!pairs.is_empty()).then(|| Mask::new(pairs))
     }
 }
 
@@ -189,12 +199,22 @@ mod tests {
             for (other, port) in [("other.test".parse().unwrap(), 443), (host.clone(), 80)] {
                 assert_eq!(
                     secrets.reveal(&mut headers, &other, port).err(),
-                    Some(Misdirected("TOKEN".into()))
+                    Some(Withheld::NotBound("TOKEN".into()))
                 );
             }
             assert_eq!(secrets.reveal(&mut headers, &host, 443).unwrap().names, ["TOKEN"]);
             assert_eq!(headers[AUTHORIZATION], sent);
         }
+    }
+
+    #[test]
+    fn a_request_cannot_multiply_a_value() {
+        let (secrets, placeholder, host) = fixture();
+        let reveal = |count| secrets.reveal(&mut authorization(placeholder.repeat(count)), &host, 443).err();
+        assert_eq!(
+            [reveal(USE_LIMIT), reveal(USE_LIMIT + 1)],
+            [None, Some(Withheld::TooOften("TOKEN".into()))]
+        );
     }
 
     proptest! {
@@ -206,7 +226,7 @@ mod tests {
             let written = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{placeholder}{tail}")));
             let mut headers = authorization(written.clone());
             let revealed = secrets.reveal(&mut headers, &host, 443).unwrap();
-            let echo = |revealed| secrets.mask(revealed, &host, 443).unwrap().unwrap().apply(headers[AUTHORIZATION].as_bytes());
+            let echo = |revealed| secrets.mask(revealed, &host, 443).unwrap().apply(headers[AUTHORIZATION].as_bytes());
             prop_assert_eq!(echo(revealed), written.as_bytes());
             let later = String::from_utf8(echo(Revealed::default())).unwrap();
             prop_assert!(later.contains(&placeholder) && later.len() - placeholder.len() < 30, "{}", later);

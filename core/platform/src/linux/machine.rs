@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,24 @@ pub const SYSTEM_LINKS: [&str; 6] = ["bin", "sbin", "lib", "lib32", "lib64", "li
 /// The addresses of this machine's own interfaces.
 pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
     Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
+}
+
+/// The addresses of exactly this name. The resolver's search domains would turn an allowed `wiki`
+/// into a denied `wiki.corp.example`; a final dot stops that, but also hides the hosts file.
+pub fn look_up(name: &str) -> io::Result<Vec<IpAddr>> {
+    let listed = listed_in(&String::from_utf8_lossy(&std::fs::read("/etc/hosts").unwrap_or_default()), name);
+    if !listed.is_empty() {
+        return Ok(listed);
+    }
+    Ok((format!("{name}."), 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+}
+
+fn listed_in(hosts: &str, name: &str) -> Vec<IpAddr> {
+    let address = |line: &str| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        words.next()?.parse().ok().filter(|_| words.any(|word| word.eq_ignore_ascii_case(name)))
+    };
+    hosts.lines().filter_map(address).collect()
 }
 
 pub fn memory_mib() -> u64 {
@@ -83,4 +101,14 @@ impl TscMeter {
 fn tsc() -> u64 {
     // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
     unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_hosts_file_gives_exact_names() {
+        let hosts =
+            "10.0.0.1 wiki.corp Wiki\n::1 wiki\n10.0.0.2 other # wiki\n# 10.0.0.3 wiki\n10.0.0.4 wiki.corp\n";
+        assert_eq!(format!("{:?}", super::listed_in(hosts, "wiki")), "[10.0.0.1, ::1]");
+    }
 }

@@ -1,5 +1,6 @@
 //! The supervisor as a process: how its owner starts it, and how it learns that its owner is gone.
 
+use std::fs::File;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,13 +22,15 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts `command`, with the owner's id as its last argument and the control link as its stdin.
-    pub fn spawn(mut command: Command) -> io::Result<(Self, Stream)> {
+    /// Starts `command`, with the owner's id as its last argument, the control link as its stdin and the
+    /// log as its stdout.
+    pub fn spawn(mut command: Command, log: Option<File>) -> io::Result<(Self, Stream)> {
         let (control, theirs) = UnixStream::pair()?;
         let stream = into_async(control.try_clone()?)?;
         // In a group of its own, so that Ctrl-C reaches only the owner, who decides what it means.
         command.arg(std::process::id().to_string()).process_group(0).current_dir("/");
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        let child =
+            command.stdin(OwnedFd::from(theirs)).stdout(log.map_or_else(Stdio::null, Stdio::from)).spawn()?;
         Ok((Self { child, control }, stream))
     }
 
