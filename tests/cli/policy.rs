@@ -126,7 +126,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn a_bad_file_runs_nothing_and_says_where() {
     let laughs: String =
         (1..12).map(|n| format!("  a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
-    let bad: [&[u8]; 17] = [
+    let bad: [&[u8]; 18] = [
         b"",
         b"# only a comment\n",
         b"network:\n  alow: [a.test]\n",
@@ -139,6 +139,7 @@ fn a_bad_file_runs_nothing_and_says_where() {
         b"network:\n  inspect: true\n",
         b"network: {}\n---\nnetwork: { deny: [a.test] }\n",
         b"memory: 512\n",
+        b"timeout:\nuser: root\n",
         b"env:\n  A:\n",
         b"workspace: { path: . }\n",
         b"workspace: { path: ., mode: rw, hide: [.env] }\n",
@@ -228,8 +229,10 @@ fn srt_settings_are_translated_and_each_difference_is_named() {
 #[test]
 fn an_import_never_widens() {
     let root = srt_folders();
+    fs::create_dir(root.path().join("project/.vscode")).unwrap();
     for (filesystem, expected) in [
         (json!({"allowWrite": ["."]}), "rw,rw,rw,,,,"),
+        (json!({"allowWrite": [".vscode"]}), "r,r,r,,,,"),
         (json!({"allowWrite": ["src/**"]}), "rw,r,r,,,,"),
         (json!({"allowWrite": [".", "src"], "denyRead": ["private"]}), "rw,,,,,,"),
         (json!({"allowWrite": ["."], "denyRead": ["**/key"]}), ",,,,,,"),
@@ -239,6 +242,7 @@ fn an_import_never_widens() {
         (json!({"allowWrite": ["."], "denyRead": ["private"], "allowRead": ["."]}), ",,,,,,"),
     ] {
         let said = import(&root, json!({"filesystem": filesystem}));
+        assert!(!said.contains("write: [\".vscode"), "{said}");
         assert_eq!(access(&root), expected, "{filesystem}\n{said}");
     }
     import(&root, json!({"network": {"allowedDomains": ["a.test"], "httpProxyPort": 8080}}));

@@ -133,6 +133,7 @@ async fn it_is_ordinary_linux() {
         sh(&sandbox, "test -f $(mktemp) && touch ~/file /dev/shm/file && awk 'BEGIN { print 6 * 7 }'").await,
         "42\n"
     );
+    sh(&sandbox, "tar c --owner=1234 file >archive && tar xf archive").await;
 
     let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
     let (before, guest) = (now(), sh(&sandbox, "date +%s").await.trim().parse().unwrap());

@@ -73,8 +73,8 @@ async fn only_what_was_given_can_be_read_and_only_what_was_named_written() {
         .mount(Mount::new(at("out"), "/var/tmp").writable())
         .log(at("work/src/log"));
     let sandbox = boot(builder).await;
-    assert_eq!(sh(&sandbox, "cat /etc/single relative absolute ../beside 2>/dev/null; ls /data; mount -o remount,rw /data || true").await, "given\nfile\n");
-    let paths = "top new src/file src/new src/fixed src/.envrc src/log docs/file .vscode/file /data/file /etc/single /var/tmp/new";
+    assert_eq!(sh(&sandbox, "cat /etc/single relative absolute ../beside 2>/dev/null; ls /data; echo '#' | tee -a /etc/single >/dev/null; mount -o remount,rw /data || true").await, "given\nfile\n");
+    let paths = "top new src/file src/new src/fixed src/.envrc src/log docs/file .vscode/file /data/file /var/tmp/new";
     assert_eq!(writable(&sandbox, paths).await, "src/file src/new .vscode/file /var/tmp/new ");
     assert_eq!(
         on_host(folder.path(), "grep -rl '#' . | sort | xargs"),
@@ -130,6 +130,7 @@ async fn a_worktree_and_linked_hooks_work_and_stay_protected() {
 
     let sandbox = boot(working_in(folder.path().join("tree"))).await;
     assert_eq!(sh(&sandbox, "git status --short; ls -A ../main").await, "?? new\n.git\n");
+    assert!(sandbox.info().notices[0].contains("main/.git`, read-only"));
     assert_eq!(writable(&sandbox, "new .git ../main/.git/config").await, "new ");
 
     let sandbox = boot(working_in(folder.path().join("main"))).await;

@@ -86,7 +86,7 @@ impl Sandbox {
         Some(self.connection.why_ended()).filter(|cause| *cause != connection::closed()).map_or(Ok(()), Err)
     }
 
-    pub(crate) async fn start(Settings { spec, log, defaults, baseline }: Settings) -> Result<Self> {
+    pub(crate) async fn start(Settings { spec, log, defaults, baseline, notices }: Settings) -> Result<Self> {
         let mut command = std::process::Command::new(&spec.runtime.executable);
         command.arg(SUPERVISOR_ARGUMENT).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
@@ -113,13 +113,14 @@ impl Sandbox {
                 }
             }
         };
-        let (info, denials) = match booted.await {
+        let (mut info, denials) = match booted.await {
             Ok(booted) => booted,
             Err(error) => {
                 supervisor.end().await;
                 return Err(error);
             }
         };
+        info.notices.extend(notices);
         for notice in &info.notices {
             tracing::warn!("{notice}");
         }

@@ -9,7 +9,7 @@ use cloche_image::host;
 use cloche_policy::{Name, Policy, Rule};
 use cloche_protocol::control::{Limits, SandboxSpec, SecretSpec};
 use cloche_protocol::folder::Folder;
-use cloche_workspace::{Baseline, OwnFiles};
+use cloche_workspace::{Baseline, OwnFiles, Plan};
 
 use crate::command::{self, Defaults};
 use crate::secret::Source;
@@ -24,6 +24,7 @@ pub struct Settings {
     pub log: Option<File>,
     pub defaults: Defaults,
     pub baseline: Baseline,
+    pub notices: Vec<String>,
 }
 
 impl SandboxBuilder {
@@ -42,7 +43,10 @@ impl SandboxBuilder {
         let allowing = self.secrets.iter().filter(|secret| secret.allows).map(Secret::checked_hosts);
         policy.allow_secret_hosts(&allowing.collect::<Result<Vec<_>>>()?.concat());
 
-        let (folders, baseline) = self.folders()?;
+        let Plan { folders, implied, baseline } = self.folders()?;
+        let notice =
+            |path| format!("also mounted {}, read-only: it is the folder's git repository", quoted(path));
+        let notices = implied.into_iter().map(notice).collect();
         self.defaults.directory =
             self.workspace.as_ref().map(|workspace| workspace.request().place()).transpose()?.map(Into::into);
         let env = command::checked_env(&self.whole_env(&folders)?)?;
@@ -77,6 +81,7 @@ impl SandboxBuilder {
             log: self.log.as_deref().map(open_log).transpose()?,
             defaults: self.defaults,
             baseline,
+            notices,
         })
     }
 
@@ -102,7 +107,7 @@ impl SandboxBuilder {
         Ok(policy)
     }
 
-    fn folders(&self) -> Result<(Vec<Folder>, Baseline)> {
+    fn folders(&self) -> Result<Plan> {
         let mounts = self.mounts.iter().map(|mount| mount.0.clone());
         let requests: Vec<_> =
             self.workspace.iter().map(|workspace| workspace.request()).chain(mounts).collect();
@@ -113,7 +118,12 @@ impl SandboxBuilder {
         let hidden = cloche_platform::files::data_folder().into_iter().chain(secret_files).collect();
         cloche_workspace::plan(
             &requests,
-            &OwnFiles { hidden, policy: self.policy_file.clone(), log: self.log.clone() },
+            &OwnFiles {
+                hidden,
+                inputs: self.upstream_cas.clone(),
+                policy: self.policy_file.clone(),
+                log: self.log.clone(),
+            },
         )
     }
 
@@ -199,7 +209,7 @@ pub fn checked_patience(time: Duration) -> Result<Duration> {
     Ok(time)
 }
 
-fn checked_memory(mebibytes: u32, engine: Option<Engine>) -> Result<u32> {
+pub fn checked_memory(mebibytes: u32, engine: Option<Engine>) -> Result<u32> {
     let (least, most) =
         (if engine == Some(Engine::Process) { 16 } else { 128 }, cloche_platform::machine::memory_mib());
     if mebibytes < least || u64::from(mebibytes) > most {

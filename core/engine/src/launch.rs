@@ -67,6 +67,8 @@ impl Outside<'_> {
         // SAFETY: `main` began with one thread, and no engine starts another before this.
         let entered = unsafe { jail::enter(&plan) };
         lifeline.write_all(&frame::encode(&entered.as_ref().map(|(confinement, _)| confinement)))?;
-        Ok(Inside { agent, network, cell: entered.map_err(io::Error::other)?.1 })
+        // The report has said why.
+        let Ok((_, cell)) = entered else { std::process::exit(1) };
+        Ok(Inside { agent, network, cell })
     }
 }

@@ -69,7 +69,9 @@ pub fn on_host_kernel(port: File, host: HostKernel) -> io::Result<Booted> {
     rustix::fs::fcntl_setfl(&port, rustix::fs::OFlags::NONBLOCK)?;
     rustix::io::fcntl_setfd(&port, rustix::io::FdFlags::CLOEXEC)?;
     let (mut link, kernel) = (Link::new(port), Kernel::Host(host.into()));
-    let setup = greet(&mut link)?;
+    let mut setup = greet(&mut link)?;
+    // As root, tar would try to restore owners, and there is only one.
+    setup.env.insert(0, ("TAR_OPTIONS".into(), ByteBuf::from("--no-same-owner")));
     furnish(&setup, &kernel)?;
     // Root has no capability here, and still expects to listen on port 80.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").step("free the low ports")?;
@@ -102,11 +104,12 @@ fn place_folder(source: &str, target: &str, kernel: &Kernel) -> io::Result<()> {
         folder(target.rsplit_once('/').map_or("/", |(parent, _)| parent), 0o755)?;
         File::create_new(target)?;
     }
-    Ok(match kernel {
-        Kernel::Own => mount_bind_recursive(source, target)?,
+    let placed = match kernel {
+        Kernel::Own => mount_bind_recursive(source, target),
         // The warden holds this very mount, to keep its protected paths read-only.
-        Kernel::Host(_) => mount_move(source, target)?,
-    })
+        Kernel::Host(_) => mount_move(source, target),
+    };
+    Ok(placed?)
 }
 
 fn mount_share(share: ShareKind, tag: &str, target: &str, flags: MountFlags, cache: &str) -> io::Result<()> {

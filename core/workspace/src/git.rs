@@ -7,22 +7,27 @@ use std::path::{Path, PathBuf};
 use cloche_protocol::folder::Folder;
 
 use crate::protected::is_one_of;
-use crate::request::real_path;
+use crate::request::{links_to, real_path};
 
 const READ_LIMIT: u64 = 1 << 20;
+/// Files may include each other.
+const NAMED_LIMIT: usize = 100;
 
 /// Whether the path is a `.git`, or is in one.
 pub fn is_inside(path: &Path) -> bool {
     path.iter().any(|name| is_one_of(name, &[".git"]))
 }
 
-/// A `.git` folder, or a submodule's or a worktree's within it.
+/// A `.git` folder, a submodule's or a worktree's within it, or a bare repository.
 pub fn is_repository(folder: &Path) -> bool {
-    is_named(folder, &[".git"])
-        || (is_inside(folder)
-            && !is_named(folder, &["modules", "worktrees"])
-            && folder.join("HEAD").exists()
-            && !is_storage(folder))
+    let has = |name| folder.join(name).exists();
+    match is_inside(folder) {
+        true => {
+            is_named(folder, &[".git"])
+                || (!is_named(folder, &["modules", "worktrees"]) && has("HEAD") && !is_storage(folder))
+        }
+        false => ["HEAD", "objects", "refs"].into_iter().all(has),
+    }
 }
 
 pub fn runs_code(path: &Path) -> bool {
@@ -35,22 +40,45 @@ pub fn is_storage(folder: &Path) -> bool {
     is_named(folder, &["objects", "refs", "logs", "lfs"]) && folder.parent().is_some_and(is_repository)
 }
 
-/// Where `core.hooksPath` sends git for its hooks.
-pub fn hook_folders(repository: &Path) -> Vec<PathBuf> {
-    let work_tree = repository.parent().unwrap_or(repository);
-    settings(repository, "hooksPath").map(|path| real_path(&work_tree.join(path))).collect()
+/// What the settings that apply to a `.git` send git to: `core.hooksPath`, and included files.
+pub fn named_by_settings(dot_git: &Path) -> Vec<PathBuf> {
+    let (work_tree, home) = (dot_git.parent().unwrap_or(dot_git), std::env::home_dir().unwrap_or_default());
+    let own = pointed_to(dot_git).unwrap_or_else(|| dot_git.into());
+    let common = read(&own.join("commondir")).map_or(own.clone(), |common| own.join(common.trim()));
+    let mut files = vec![
+        common.join("config"),
+        own.join("config.worktree"),
+        home.join(".gitconfig"),
+        home.join(".config/git/config"),
+    ];
+    let mut named = Vec::new();
+    let resolve =
+        |base: &Path, path: &str| path.strip_prefix("~/").map_or(base.join(path), |rest| home.join(rest));
+    while let Some(file) = files.pop().filter(|_| named.len() < NAMED_LIMIT) {
+        named.extend(settings(&file, "hooksPath").map(|path| resolve(work_tree, &path)));
+        let included: Vec<_> =
+            settings(&file, "path").map(|path| resolve(file.parent().unwrap_or(&file), &path)).collect();
+        named.extend(included.clone());
+        files.extend(included);
+    }
+    named.iter().take(NAMED_LIMIT).flat_map(|path| [vec![real_path(path)], links_to(path)].concat()).collect()
+}
+
+/// The folder that a `.git` file stands for.
+fn pointed_to(dot_git: &Path) -> Option<PathBuf> {
+    dot_git.parent()?.join(read(dot_git)?.strip_prefix("gitdir:")?.trim()).canonicalize().ok()
 }
 
 /// The repository of a linked worktree or a submodule, to be mounted read-only so that git works.
 /// It must point back at the folder, as only git on the host can have made it do.
 pub fn outside_repository(folder: &Folder, all: &[Folder]) -> Option<Folder> {
-    let (root, pointer) = (Path::new(&folder.host), Path::new(&folder.host).join(".git"));
-    let own = root.join(read(&pointer)?.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
+    let root = Path::new(&folder.host);
+    let own = pointed_to(&root.join(".git"))?;
     let repository = match read(&own.join("gitdir")) {
         Some(back) if real_path(&own.join(back.trim())) == real_path(root).join(".git") => {
             own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned()
         }
-        _ if settings(&own, "worktree").any(|back| real_path(&own.join(back)) == root) => own,
+        _ if settings(&own.join("config"), "worktree").any(|back| real_path(&own.join(back)) == root) => own,
         _ => return None,
     };
     // A pointer back that lies in a given folder proves nothing: a guest could have written it.
@@ -70,14 +98,19 @@ fn is_named(path: &Path, names: &[&str]) -> bool {
     path.file_name().is_some_and(|name| is_one_of(name, names))
 }
 
-/// Every value of a key in a repository's configuration, whatever its section.
-fn settings(repository: &Path, key: &str) -> impl Iterator<Item = String> + use<> {
-    let text = read(&repository.join("config")).unwrap_or_default();
+/// Every value of a key in a configuration file, whatever its section.
+fn settings(file: &Path, key: &str) -> impl Iterator<Item = String> + use<> {
+    let text = read(file).unwrap_or_default();
     let pairs = text
         .lines()
         .filter_map(|line| line.split_once('='))
         .filter(|(name, _)| name.trim().eq_ignore_ascii_case(key));
-    pairs.map(|(_, value)| value.trim().trim_matches('"').to_owned()).collect::<Vec<_>>().into_iter()
+    pairs
+        .map(|(_, value)| {
+            value.split(['#', ';']).next().unwrap_or_default().trim().trim_matches('"').to_owned()
+        })
+        .collect::<Vec<_>>()
+        .into_iter()
 }
 
 /// Only an ordinary file: opening a pipe would wait for ever.

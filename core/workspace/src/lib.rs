@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use cloche_protocol::folder::Folder;
 use cloche_protocol::{Error, ErrorCode};
-pub use protected::{Change, ProtectedChange};
+pub use protected::{Change, ProtectedChange, is_protected_name};
 pub use request::{Request, real_path};
 pub use toolchains::program_folders;
 
@@ -27,6 +27,8 @@ const FOLDER_LIMIT: usize = 64;
 pub struct OwnFiles {
     /// No folder may expose these: cloche's data, and the files that secrets are read from.
     pub hidden: Vec<PathBuf>,
+    /// Files that cloche reads, such as CAs.
+    pub inputs: Vec<PathBuf>,
     pub policy: Option<PathBuf>,
     /// Read-only like the policy, but it is expected to change.
     pub log: Option<PathBuf>,
@@ -36,11 +38,20 @@ pub struct OwnFiles {
 pub struct Baseline {
     survey: Survey,
     writable: Vec<PathBuf>,
-    policy: Option<PathBuf>,
+    /// The policy file, and the links that lead to it.
+    policy: Vec<PathBuf>,
 }
 
-/// Checks the requests, and finds what must be protected. Parents come before what is mounted in them.
-pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<(Vec<Folder>, Baseline), Error> {
+pub struct Plan {
+    /// Parents come before what is mounted in them.
+    pub folders: Vec<Folder>,
+    /// Those of them that were not asked for: the repositories of worktrees.
+    pub implied: Vec<String>,
+    pub baseline: Baseline,
+}
+
+/// Checks the requests, and finds what must be protected.
+pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
     if requests.len() > FOLDER_LIMIT {
         return Err(invalid(
             format!("a sandbox takes at most {FOLDER_LIMIT} folders"),
@@ -50,18 +61,25 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<(Vec<Folder>, Baseli
     let mut folders = requests.iter().map(Request::resolve).collect::<Result<Vec<_>, _>>()?;
     let repositories: Vec<_> =
         folders.iter().filter_map(|folder| git::outside_repository(folder, &folders)).collect();
+    let implied = repositories.iter().map(|repository| repository.host.clone()).collect();
     folders.extend(repositories);
     folders.sort_by(|a, b| Path::new(&a.guest).cmp(Path::new(&b.guest)));
     folders.dedup();
     folders.iter().try_for_each(|folder| request::check_hides(folder, &own.hidden))?;
 
     let mut fixed = request::check_nesting(&folders)?;
-    let policy = own.policy.as_deref().map(real_path);
+    let policy: Vec<_> = own
+        .policy
+        .iter()
+        .flat_map(|path| [vec![real_path(path)], request::links_to(path)].concat())
+        .collect();
     fixed.extend(policy.clone().into_iter().chain(own.log.as_deref().map(real_path)));
     let parts = |folder: &Folder| folder.writable.iter().map(|part| join(folder, part)).collect::<Vec<_>>();
     let writable: Vec<_> = folders.iter().flat_map(parts).collect();
-    own.log.iter().try_for_each(|log| request::check_no_planted_link(log, &writable))?;
-    let survey = Survey::take(&writable, policy.as_deref());
+    let mut named =
+        requests.iter().map(|request| &request.host).chain(&own.hidden).chain(&own.inputs).chain(&own.log);
+    named.try_for_each(|path| request::check_no_planted_link(path, &writable))?;
+    let survey = Survey::take(&writable, &policy);
     if let Some(place) = &survey.cut_short {
         let hint = "give a smaller folder, or name the parts to write in the policy file's `write`";
         return Err(invalid(format!("there is too much under {} to protect", shown(place)), hint));
@@ -86,7 +104,7 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<(Vec<Folder>, Baseli
         };
         (folder.protected, folder.pinned) = (within(&protected), within(&pinned));
     }
-    Ok((folders, Baseline { survey, writable, policy }))
+    Ok(Plan { folders, implied, baseline: Baseline { survey, writable, policy } })
 }
 
 impl Baseline {
@@ -97,7 +115,7 @@ impl Baseline {
 
     /// The protected paths that are new or changed. The guest must have ended.
     pub fn changes(&self) -> Vec<ProtectedChange> {
-        Survey::take(&self.writable, self.policy.as_deref()).since(&self.survey)
+        Survey::take(&self.writable, &self.policy).since(&self.survey)
     }
 }
 

@@ -11,7 +11,10 @@ use walkdir::WalkDir;
 
 use crate::{git, shown};
 
-const NAMES: [&str; 21] = [
+const NAMES: [&str; 24] = [
+    ".gitmodules",
+    ".husky",
+    ".ripgreprc",
     ".git",
     ".gitconfig",
     ".envrc",
@@ -35,6 +38,8 @@ const NAMES: [&str; 21] = [
     ".tcshrc",
 ];
 const ENTRY_LIMIT: usize = 5_000_000;
+/// Well within what the kernel takes.
+const PATH_LIMIT: usize = 3000;
 /// Each becomes a mount.
 const FOUND_LIMIT: usize = 4000;
 
@@ -69,14 +74,12 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn take(writable: &[PathBuf], policy: Option<&Path>) -> Self {
+    pub fn take(writable: &[PathBuf], policy: &[PathBuf]) -> Self {
         let mut survey = Self::default();
         for root in writable {
             survey.search(root, writable);
         }
-        if let Some(policy) = policy.filter(|policy| writable.iter().any(|root| policy.starts_with(root))) {
-            survey.protect(policy.into(), writable);
-        }
+        policy.iter().for_each(|path| survey.protect(path.clone(), writable));
         survey
     }
 
@@ -104,18 +107,26 @@ impl Survey {
                 }
                 // Its owner could open it up again, so all of it is protected.
                 Err(error) => {
-                    self.found.insert(error.path().unwrap_or(root).into(), None);
+                    let mountable = error
+                        .path()
+                        .unwrap_or(root)
+                        .ancestors()
+                        .find(|path| path.as_os_str().len() < PATH_LIMIT);
+                    self.found.insert(mountable.unwrap_or(root).into(), None);
                     continue;
                 }
             };
             let (path, is_folder) = (entry.path(), entry.file_type().is_dir());
-            if is_folder && git::is_repository(path) {
+            if is_one_of(entry.file_name(), &[".git"]) {
+                git::named_by_settings(path).into_iter().for_each(|named| self.protect(named, writable));
+            }
+            let runs_code = git::runs_code(path);
+            if is_folder && !runs_code && git::is_inside(path) && git::is_repository(path) {
                 self.pinned
                     .extend(path.ancestors().take_while(|folder| git::is_inside(folder)).map(Into::into));
-                git::hook_folders(path).into_iter().for_each(|hooks| self.protect(hooks, writable));
                 continue;
             }
-            let is_protected = is_one_of(entry.file_name(), &NAMES) || git::runs_code(path);
+            let is_protected = runs_code || is_protected_name(entry.file_name());
             if is_protected {
                 self.protect(path.into(), writable);
             }
@@ -157,6 +168,11 @@ impl Survey {
         }
         self.cut_short.is_none()
     }
+}
+
+/// Whether all that has this name is protected, or for `.git` a part of it.
+pub fn is_protected_name(name: &OsStr) -> bool {
+    is_one_of(name, &NAMES)
 }
 
 /// In any letter case, as the folder may be on a file system that ignores it.

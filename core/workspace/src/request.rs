@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use cloche_platform::machine::SYSTEM_FOLDER;
 use cloche_protocol::Error;
 use cloche_protocol::folder::Folder;
 
@@ -57,6 +58,13 @@ impl Request {
                 "give it another place: `-v HOST:/mnt/NAME`",
             ));
         }
+        let top: PathBuf = guest.components().take(2).collect();
+        if real_path(&top).starts_with(SYSTEM_FOLDER) && !guest.exists() {
+            return Err(refuse(
+                &format!("the image has no {}", shown(&guest)),
+                "under /usr, mount over a path that exists",
+            ));
+        }
         let mut writable =
             self.writable.iter().map(|part| writable_part(&real, part)).collect::<Result<Vec<_>, _>>()?;
         writable.sort();
@@ -79,6 +87,10 @@ fn writable_part(root: &Path, part: &Path) -> Result<OsString, Error> {
     let inside = real
         .strip_prefix(root)
         .map_err(|_| refuse("which leads out of the folder", "mount it by itself, with `-v`"))?;
+    // A guest could have made it, to lift the protection of what it leads to.
+    if links_to(&root.join(part)).iter().any(|link| link.starts_with(root)) {
+        return Err(refuse("which goes through a link", "check where it leads, and name that path"));
+    }
     Ok(inside.into())
 }
 
@@ -146,15 +158,32 @@ pub fn check_nesting(sorted: &[Folder]) -> Result<Vec<PathBuf>, Error> {
     Ok(read_only)
 }
 
-/// An earlier guest could have left a link there, to have cloche write the guest's text anywhere.
+/// Where each link is that is followed on the way to `path`.
+pub fn links_to(path: &Path) -> Vec<PathBuf> {
+    let (mut links, mut waiting) = (Vec::new(), Vec::from_iter(std::path::absolute(path)));
+    while let Some(path) = waiting.pop() {
+        for step in path.ancestors() {
+            let (Some(parent), Some(name), Ok(target)) = (step.parent(), step.file_name(), step.read_link())
+            else {
+                continue;
+            };
+            let link = real_path(parent).join(name);
+            if !links.contains(&link) {
+                waiting.push(real_path(parent).join(target));
+                links.push(link);
+            }
+        }
+    }
+    links
+}
+
+/// An earlier guest could have left a link there, to choose what cloche mounts, reads or writes.
 pub fn check_no_planted_link(path: &Path, writable: &[PathBuf]) -> Result<(), Error> {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let is_writable = |folder: &Path| writable.iter().any(|root| real_path(folder).starts_with(root));
-    match path.ancestors().find(|step| step.is_symlink() && step.parent().is_some_and(is_writable)) {
+    match links_to(path).into_iter().find(|link| writable.iter().any(|root| link.starts_with(root))) {
         None => Ok(()),
         Some(link) => Err(invalid(
-            format!("the log's path has the link {}, which a guest could have made", shown(link)),
-            "name a path with no link",
+            format!("{} goes through the link {}, which a guest could have made", shown(path), shown(link)),
+            "check where it leads, and name that path",
         )),
     }
 }

@@ -21,7 +21,7 @@ fn request(host: &Path, writable: &[&str]) -> Request {
 }
 
 fn protected(root: &TempDir, writable: &[&str]) -> String {
-    let folder = plan(&[request(root.path(), writable)], &OwnFiles::default()).unwrap().0.remove(0);
+    let folder = plan(&[request(root.path(), writable)], &OwnFiles::default()).unwrap().folders.remove(0);
     folder.protected.join(" ".as_ref()).into_string().unwrap()
 }
 
@@ -41,19 +41,48 @@ fn protected_paths_are_found_at_any_depth_and_in_any_case() {
 
 #[test]
 fn what_a_link_or_a_setting_leads_to_is_protected_too() {
-    let root = tree("scripts/hook .husky/_/x other .git/HEAD .git/hooks/sample");
-    write(&root.path().join(".git/config"), "[core]\n\thooksPath = .husky/_\n");
+    let root = tree("scripts/hook githooks/x other .git/HEAD .git/hooks/sample");
+    write(&root.path().join(".git/config"), "[core]\n\thooksPath = githooks\n");
     symlink("../../scripts/hook", root.path().join(".git/hooks/pre-commit")).unwrap();
     symlink("/etc", root.path().join(".idea")).unwrap();
     symlink(".", root.path().join(".claude")).unwrap();
-    assert_eq!(protected(&root, &["."]), ".claude .git/config .git/hooks .husky/_ .idea scripts/hook");
+    assert_eq!(protected(&root, &["."]), ".claude .git/config .git/hooks .idea githooks scripts/hook");
+}
+
+#[test]
+fn git_is_followed_to_all_that_it_would_run() {
+    let root = tree(
+        "main/.git/HEAD main/.git/hooks/HEAD main/shared.cfg tree/own/x r.git/HEAD r.git/objects/x r.git/refs/x r.git/hooks/x",
+    );
+    write(
+        &root.path().join("main/.git/config"),
+        "[include]\n path = ../shared.cfg\n path = config\n path = ../shared.cfg",
+    );
+    write(&root.path().join("main/shared.cfg"), "[core]\n hookspath = \"own\" # a comment\n");
+    write(&root.path().join("main/.git/worktrees/w/commondir"), "../..");
+    write(&root.path().join("tree/.git"), "gitdir: ../main/.git/worktrees/w");
+    assert_eq!(
+        protected(&root, &["."]),
+        "main/.git/config main/.git/hooks main/shared.cfg r.git/hooks tree/.git tree/own"
+    );
+}
+
+#[test]
+fn a_policy_file_that_is_a_link_cannot_be_replaced() {
+    let root = tree("real.yaml");
+    symlink("real.yaml", root.path().join("p.yaml")).unwrap();
+    let own = OwnFiles { policy: Some(root.path().join("p.yaml")), ..OwnFiles::default() };
+    assert_eq!(
+        plan(&[request(root.path(), &["."])], &own).unwrap().folders[0].protected,
+        ["p.yaml", "real.yaml"]
+    );
 }
 
 #[test]
 fn new_and_changed_protected_paths_are_reported() {
     let root = tree(".vscode/tasks.json .idea/x policy.yaml");
     let own = OwnFiles { policy: Some(root.path().join("policy.yaml")), ..OwnFiles::default() };
-    let baseline = plan(&[request(root.path(), &["."])], &own).unwrap().1;
+    let baseline = plan(&[request(root.path(), &["."])], &own).unwrap().baseline;
     write(&root.path().join("ordinary"), "x");
     assert_eq!(baseline.changes(), []);
     for file in [".vscode/tasks.json", "\x1b[2J/.envrc", "policy.yaml"] {
@@ -72,7 +101,7 @@ fn an_outside_repository_is_mounted_only_if_it_points_back() {
     let root = tree("main/.git/HEAD main/.git/objects/x");
     let (own, pointer) = (root.path().join("main/.git/worktrees/w"), root.path().join("w/.git"));
     write(&pointer, &format!("gitdir: {}\n", own.display()));
-    let hosts = || plan(&[request(&root.path().join("w"), &["."])], &OwnFiles::default()).unwrap().0;
+    let hosts = || plan(&[request(&root.path().join("w"), &["."])], &OwnFiles::default()).unwrap().folders;
     write(&own.join("gitdir"), "/elsewhere/.git\n");
     assert_eq!(hosts().len(), 1);
     write(&own.join("gitdir"), pointer.to_str().unwrap());
@@ -84,6 +113,7 @@ fn what_cannot_be_given_safely_is_refused() {
     let root = tree("in/file out/file");
     let (inside, outside) = (root.path().join("in"), root.path().join("out"));
     symlink(&outside, inside.join("link")).unwrap();
+    symlink("file", inside.join("alias")).unwrap();
     let at = |guest: &str| Request { guest: Some(guest.into()), ..request(&outside, &[]) };
     let in_inside = |name: &str| vec![request(&inside, &["."]), at(inside.join(name).to_str().unwrap())];
     let own = OwnFiles { hidden: vec![root.path().join("not/yet")], ..OwnFiles::default() };
@@ -94,6 +124,9 @@ fn what_cannot_be_given_safely_is_refused() {
         (vec![request(&inside, &["link"])], "leads out"),
         (vec![request(&inside, &["../out"])], "leads out"),
         (vec![request(&inside, &["missing"])], "cannot be used"),
+        (vec![request(&inside, &["alias"])], "through a link"),
+        (vec![request(&inside, &["."]), request(&inside.join("link"), &[])], "a guest could have made"),
+        (vec![at("/usr/no-such-place")], "the image has no"),
         (vec![at("relative")], "absolute"),
         (vec![at("/a/../proc")], "absolute"),
         (vec![at("/proc/x")], "its own"),

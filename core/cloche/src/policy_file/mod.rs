@@ -17,7 +17,9 @@ use self::schema::{File, Network, SecretEntry, WorkspaceEntry};
 use crate::folders::from_home;
 use crate::secret::Source;
 use crate::units::{parse_duration, parse_mebibytes};
-use crate::{Error, Mount, Result, SandboxBuilder, Secret, Workspace, command, invalid, quoted, settings};
+use crate::{
+    Engine, Error, Mount, Result, SandboxBuilder, Secret, Workspace, command, invalid, quoted, settings,
+};
 
 /// A policy file that has been read and found valid. Reading it touches no secret and no folder.
 #[derive(Clone, Debug)]
@@ -66,7 +68,11 @@ impl Reading<'_> {
         self.each(&file.image, |image| settings::check_image(image))?;
         builder.engine = self.each(&file.engine, |engine| engine.parse())?.pop();
         builder.cpus = self.each(&file.cpus, |cpus| settings::checked_cpus(*cpus).map(|_| *cpus))?.pop();
-        builder.memory_mib = self.each(&file.memory, |size| parse_mebibytes(size))?.pop();
+        builder.memory_mib = self
+            .each(&file.memory, |size| {
+                settings::checked_memory(parse_mebibytes(size)?, Some(Engine::Process))
+            })?
+            .pop();
         builder.pids = self.each(&file.pids, |pids| settings::checked_pids(*pids))?.pop();
         builder.defaults.timeout =
             self.each(&file.timeout, |time| parse_duration(time).and_then(command::checked_timeout))?.pop();

@@ -17,12 +17,18 @@ type Map<T> = Option<BTreeMap<String, Spanned<T>>>;
 #[serde(deny_unknown_fields)]
 pub struct File {
     pub image: Value<String>,
+    #[serde(default, deserialize_with = "not_blank")]
     pub engine: Value<String>,
+    #[serde(default, deserialize_with = "not_blank")]
     pub cpus: Value<u32>,
+    #[serde(default, deserialize_with = "not_blank")]
     pub memory: Value<String>,
+    #[serde(default, deserialize_with = "not_blank")]
     pub pids: Value<u32>,
+    #[serde(default, deserialize_with = "not_blank")]
     pub timeout: Value<String>,
     pub guest_timeout: Value<String>,
+    #[serde(default, deserialize_with = "not_blank")]
     pub user: Value<String>,
     pub tty: Option<bool>,
     pub env: Map<String>,
@@ -75,6 +81,11 @@ pub struct SourceEntry {
     pub file: Option<String>,
     pub command: Option<IgnoredAny>,
     pub store: Option<IgnoredAny>,
+}
+
+/// A limit that was left blank must not mean no limit.
+fn not_blank<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Value<T>, D::Error> {
+    Spanned::deserialize(value).map(Some)
 }
 
 /// A `write:` whose entries are all commented out means nothing, and not everything.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cloche_workspace::{OwnFiles, Request, real_path};
+use cloche_workspace::{OwnFiles, Plan, Request, is_protected_name, real_path};
 use serde::Deserialize;
 
 use super::{Imported, Others, yaml};
@@ -10,8 +10,6 @@ use crate::folders::from_home;
 use crate::quoted;
 
 const PATTERN: [char; 3] = ['*', '?', '['];
-/// srt always denies writes to these, and cloche does not.
-const ALWAYS_DENIED: [&str; 2] = [".gitmodules", ".ripgreprc"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,8 +38,7 @@ pub fn translate(settings: Filesystem, here: &Path, out: &mut Imported) {
     out.drop_all("filesystem.", &settings.others);
     let entries = |texts: &[String]| texts.iter().map(|text| Entry::new(text, here)).collect::<Vec<_>>();
     let (deny_read, allow_read) = (entries(&settings.deny_read), entries(&settings.allow_read));
-    let always = ALWAYS_DENIED.into_iter().filter(|name| here.join(name).exists()).map(String::from);
-    let deny_write = entries(&always.chain(settings.deny_write).collect::<Vec<_>>());
+    let deny_write = entries(&settings.deny_write);
     for deny in deny_read.iter().filter(|deny| deny.path.starts_with("/usr")) {
         out.note(format!("cannot express denyRead {}: the guest's image is all of /usr", quoted(&deny.text)));
     }
@@ -51,8 +48,16 @@ pub fn translate(settings: Filesystem, here: &Path, out: &mut Imported) {
             !deny.is_pattern
                 && allow_read.iter().any(|allow| !allow.is_pattern && allow.is_in(deny) && entry.is_in(allow))
         };
-        let in_the_way =
-            deny_read.iter().find(|deny| (deny.is_in(entry) || entry.is_in(deny)) && !reopened(deny));
+        let implied = entry.plan().map(|plan| plan.implied).unwrap_or_default();
+        let in_implied = |deny: &Entry| {
+            implied
+                .iter()
+                .map(Path::new)
+                .any(|path| path.starts_with(&deny.path) || deny.path.starts_with(path))
+        };
+        let in_the_way = deny_read
+            .iter()
+            .find(|deny| in_implied(deny) || ((deny.is_in(entry) || entry.is_in(deny)) && !reopened(deny)));
         let why = in_the_way
             .map(|deny| format!("denyRead {} cannot be hidden in a live folder", quoted(&deny.text)));
         let why = entry.unusable().or(why);
@@ -67,6 +72,12 @@ pub fn translate(settings: Filesystem, here: &Path, out: &mut Imported) {
     let mut writable = Vec::new();
     for entry in entries(&settings.allow_write) {
         if !readable(&entry, "allowWrite", out) {
+            continue;
+        }
+        // Naming it would lift a protection that srt never lifts.
+        let within = entry.path.strip_prefix(here).ok().filter(|within| *within != Path::new(".git"));
+        if within.is_some_and(|within| within.iter().any(is_protected_name)) {
+            out.note(format!("dropped allowWrite {}: it is a protected path", quoted(&entry.text)));
             continue;
         }
         // Only a path that exists can be mounted read-only inside it.
@@ -120,11 +131,15 @@ impl Entry {
         if self.path == Path::new("/tmp") {
             return Some("the guest has a /tmp of its own".into());
         }
+        self.plan().err().map(|error| error.to_string())
+    }
+
+    fn plan(&self) -> crate::Result<Plan> {
         let own = OwnFiles {
             hidden: cloche_platform::files::data_folder().into_iter().collect(),
             ..OwnFiles::default()
         };
         let request = Request { host: self.path.clone(), guest: None, writable: Vec::new() };
-        cloche_workspace::plan(&[request], &own).err().map(|error| error.to_string())
+        cloche_workspace::plan(&[request], &own)
     }
 }

@@ -39,7 +39,7 @@ pub fn translate(mut network: Network, variables: Vec<CredentialVariable>, out: 
     let mut allow = Vec::new();
     for domain in &network.allowed_domains {
         let rule = rule_for(domain, ":*");
-        let valid = rule.parse::<Rule>().is_ok() && !rule.starts_with("*:") && !domain.starts_with("**");
+        let valid = rule.parse::<Rule>().is_ok() && !rule.starts_with("*:") && is_srts(domain);
         match (valid, rule.as_str()) {
             (_, "host.internal:*") => out.note(format!(
                 "dropped allowedDomains {}: allow each port, as `host.internal:PORT`",
@@ -77,6 +77,13 @@ pub fn translate(mut network: Network, variables: Vec<CredentialVariable>, out: 
         out.policy += &format!("secrets:\n{secrets}");
     }
     Ok(())
+}
+
+/// cloche's rules have more forms, which srt would not have allowed.
+fn is_srts(domain: &str) -> bool {
+    !domain.starts_with("**")
+        && !domain.contains('/')
+        && !domain.rsplit_once(':').is_some_and(|(_, port)| port.contains(['-', '*']))
 }
 
 /// In srt, `*.x` has any depth, and no port means every port.

@@ -1,7 +1,7 @@
 //! Limits for the process engine, through cgroups of either version.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use cloche_protocol::control::Limits;
@@ -119,20 +119,38 @@ fn own_cgroup(controller: &str) -> Option<PathBuf> {
 }
 
 /// In version 2 a cgroup with processes cannot limit its children, so this is the nearest ancestor
-/// that hands out all the controllers and that this user may write to.
+/// that hands out all the controllers and that this user may write to. It never goes past a limit
+/// on CPU or memory, which the sandbox would escape.
 fn unified_parent(wanted: &[Wanted]) -> io::Result<PathBuf> {
     let own = own_cgroup("").ok_or(io::ErrorKind::NotFound)?;
-    let is_usable = |parent: &&Path| {
-        let control = parent.join("cgroup.subtree_control");
-        let enabled = fs::read_to_string(&control).unwrap_or_default();
-        let has = |one: &Wanted| {
-            enabled.split_whitespace().any(|name| name == one.controller)
-                || fs::write(&control, format!("+{}", one.controller)).is_ok()
-        };
-        File::options().write(true).open(parent.join("cgroup.procs")).is_ok() && wanted.iter().all(has)
-    };
-    let found = own.ancestors().take_while(|parent| parent.starts_with(ROOT)).find(is_usable);
-    found.map(Path::to_owned).ok_or_else(|| io::ErrorKind::PermissionDenied.into())
+    // Only the root cgroup takes this while it has processes.
+    let enable: Vec<_> = wanted.iter().map(|one| format!("+{}", one.controller)).collect();
+    if !own.join("cgroup.type").exists() {
+        let _ = File::options()
+            .write(true)
+            .open(own.join("cgroup.subtree_control"))
+            .and_then(|mut file| file.write_all(enable.join(" ").as_bytes()));
+    }
+    for parent in own.ancestors().take_while(|parent| parent.starts_with(ROOT)) {
+        let read = |name| fs::read_to_string(parent.join(name));
+        let enabled = read("cgroup.subtree_control").unwrap_or_default();
+        if wanted.iter().all(|one| enabled.split_whitespace().any(|name| name == one.controller))
+            && File::options().write(true).open(parent.join("cgroup.procs")).is_ok()
+        {
+            return Ok(parent.into());
+        }
+        if ["cpu.max", "memory.max", "memory.high"]
+            .into_iter()
+            .flat_map(read)
+            .any(|limit| !limit.starts_with("max"))
+        {
+            return Err(io::Error::other(format!(
+                "it would have to leave {}, which has limits",
+                parent.display()
+            )));
+        }
+    }
+    Err(io::ErrorKind::PermissionDenied.into())
 }
 
 /// A warden that was killed leaves its empty cgroup.

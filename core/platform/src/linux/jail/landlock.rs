@@ -14,7 +14,7 @@ use crate::hypervisor::DEVICE;
 use crate::machine::SYSTEM_FOLDER;
 
 /// Rights that an older kernel does not know are covered by seccomp and the mounts.
-const VERSION: ABI = ABI::V6;
+const VERSION: ABI = ABI::V9;
 
 type Grant = (&'static str, BitFlags<AccessFs>);
 
@@ -51,8 +51,9 @@ pub fn restrict_commands() -> Result<(), Unavailable> {
     restrict(Ruleset::default(), vec![("/", ordinary())], None)
 }
 
+/// Without `ResolveUnix`, only sockets that the sandbox made itself can be connected to.
 fn ordinary() -> BitFlags<AccessFs> {
-    AccessFs::from_all(VERSION) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
+    AccessFs::from_all(VERSION) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix)
 }
 
 fn restrict(ruleset: Ruleset, grants: Vec<Grant>, file: Option<&File>) -> Result<(), Unavailable> {
