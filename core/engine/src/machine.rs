@@ -1,6 +1,5 @@
 //! A running engine, as the supervisor holds it.
 
-use std::pin::Pin;
 use std::process::Command;
 
 use cloche_platform::jail::Confinement;
@@ -27,8 +26,20 @@ pub struct Machine {
 /// The guest's only two ways out.
 pub struct Links {
     pub agent: Stream,
-    /// `None` if the engine ended before it had a network card.
-    pub network: Pin<Box<dyn Future<Output = Option<Box<dyn Frames>>> + Send>>,
+    pub network: Card,
+}
+
+/// The guest's network card, which the process engine has yet to send.
+pub struct Card {
+    link: Stream,
+    is_tap: bool,
+}
+
+impl Card {
+    /// `None` if the engine ended before it had one.
+    pub async fn open(self) -> Option<Box<dyn Frames>> {
+        Some(if self.is_tap { Box::new(Tap::receive(self.link).await.ok()?) } else { Box::new(self.link) })
+    }
 }
 
 /// Ethernet frames, each after its big-endian 32-bit length.
@@ -45,14 +56,7 @@ impl Machine {
             cloche_platform::engine::spawn(command).map_err(|error| Error::io("start the engine", error))?;
         let console = Console::default();
         let recorder = tokio::spawn(console.clone().record(spawned.console));
-        let (link, is_tap) = (spawned.network, spec.choice.kind == Kind::Process);
-        let network = Box::pin(async move {
-            Some(if is_tap {
-                Box::new(Tap::receive(link).await.ok()?) as Box<dyn Frames>
-            } else {
-                Box::new(link)
-            })
-        });
+        let network = Card { link: spawned.network, is_tap: spec.choice.kind == Kind::Process };
         let machine = Self { spec, warden: spawned.child, lifeline: spawned.lifeline, console, recorder };
         Ok((machine, Links { agent: spawned.agent, network }))
     }

@@ -64,7 +64,7 @@ async fn run(
     let (mut sandbox, links) = Sandbox::start(id, spec, denial_sender)?;
     let gateway = sandbox.gateway.clone();
     let network = async move {
-        let Some(frames) = links.network.await else { return Ok(()) };
+        let Some(frames) = links.network.open().await else { return Ok(()) };
         gateway.serve(frames).await
     };
     let mut network = tokio::spawn(network.in_current_span());
