@@ -40,7 +40,8 @@ pub unsafe fn main() -> io::Result<Infallible> {
     let (mut decoder, mut piece) = (Decoder::new(HOST_LIMIT), [0; 4096]);
     let spec: MachineSpec = loop {
         match inherited.lifeline.read(&mut piece)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            // The supervisor has refused the sandbox.
+            0 => std::process::exit(0),
             read => decoder.space().extend(&piece[..read]),
         }
         if let Some(spec) = decoder.decode().map_err(io::Error::other)? {

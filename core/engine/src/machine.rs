@@ -48,7 +48,7 @@ pub trait Frames: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Frames for T {}
 
 impl Machine {
-    #[tracing::instrument(name = "engine", skip_all, fields(kind = %spec.choice.kind))]
+    /// Starts the process, which does nothing until it has its orders.
     pub fn start(sandbox: &str, spec: MachineSpec) -> Result<(Self, Links), Error> {
         let mut command = Command::new(&spec.runtime.executable);
         command.args([launch::ARGUMENT, sandbox]);
@@ -61,11 +61,15 @@ impl Machine {
         Ok((machine, Links { agent: spawned.agent, network }))
     }
 
-    /// Gives the engine its orders, and waits for the jail's report, which is written before any of
-    /// the guest's code runs.
-    pub async fn confine(&mut self) -> Result<Confinement, Error> {
+    /// Tells the engine to enter its jail and run the guest.
+    #[tracing::instrument(name = "engine", skip_all, fields(kind = %self.spec.choice.kind))]
+    pub async fn give_orders(&mut self) {
         // If the engine is gone, the missing report says so.
         let _ = transport::send(&mut self.lifeline, &self.spec).await;
+    }
+
+    /// Waits for the jail's report, which is written before any of the guest's code runs.
+    pub async fn confinement(&mut self) -> Result<Confinement, Error> {
         match Reader::new(&mut self.lifeline, GUEST_LIMIT).receive::<Result<_, Unavailable>>().await {
             Ok(Some(report)) => report.map_err(|why| Error::new(ErrorCode::JailFailed, why.problem, why.fix)),
             _ => Err(Error::new(

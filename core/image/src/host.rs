@@ -110,11 +110,10 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
     }
     let alternatives =
         fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|entry| entry.path());
+    // Manual pages are most of the alternatives, and each link slows the start.
+    let alternatives = alternatives.filter(|path| path.extension().is_none_or(|extension| extension != "gz"));
     for path in SYSTEM_LINKS.map(|name| Path::new("/").join(name)).into_iter().chain(alternatives) {
-        // Manual pages are most of the alternatives, and each link slows the boot.
-        if let (Some(name), Ok(target)) = (path.to_str(), fs::read_link(&path))
-            && !target.components().any(|part| part.as_os_str() == "man")
-        {
+        if let (Some(name), Ok(target)) = (path.to_str(), fs::read_link(&path)) {
             add(name, Entry::Link(guest_bytes(target.as_os_str()).into()));
         }
     }

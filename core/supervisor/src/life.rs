@@ -123,6 +123,10 @@ impl Sandbox {
         host::check()?;
         let choice = cloche_engine::choose(engine)?;
         let limits = choice.limits(limits)?;
+        // Its process loads while the CA is made. If this returns early, it ends with its lifeline.
+        let targets = folders.iter().map(|folder| folder.guest.clone()).collect();
+        let (machine, links) =
+            Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, limits, folders, owner })?;
         let log =
             has_log.then(LogFile::inherited).transpose().map_err(|error| Error::io("take the log", error))?;
         let gateway = Gateway::new(cloche_gateway::Config {
@@ -134,9 +138,6 @@ impl Sandbox {
             denials,
         })?;
         failure::refuse_exposure(&gateway, &env, &[])?;
-        let targets = folders.iter().map(|folder| folder.guest.clone()).collect();
-        let (machine, links) =
-            Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, limits, folders, owner })?;
         let memory_mib = limits.memory_mib;
         Ok((
             Self { id, choice, gateway, machine, env, patience: guest_timeout, memory_mib, folders: targets },
@@ -208,13 +209,14 @@ impl Sandbox {
         from_guest: &mut Reader<impl AsyncRead + Unpin>,
         to_guest: &Outbox,
     ) -> Result<SandboxInfo, Failure> {
-        let confinement = self.machine.confine().await?;
-        tracing::debug!("the engine is jailed");
+        self.machine.give_orders().await;
         let files = host::files(&self.gateway.certificates());
         let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
         let placeholders = self.gateway.placeholders().map(owned);
         let env = host::env().map(owned).chain(std::mem::take(&mut self.env)).chain(placeholders).collect();
 
+        let confinement = self.machine.confinement().await?;
+        tracing::debug!("the engine is jailed");
         let Hello { protocol } = receive(from_guest).await?;
         if protocol != VERSION {
             return Err(Error::version_mismatch("guest agent", protocol).into());

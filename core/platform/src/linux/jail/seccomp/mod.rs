@@ -5,6 +5,7 @@ mod commands;
 mod engine;
 
 use std::collections::BTreeMap;
+use std::mem::offset_of;
 
 pub use commands::{for_each_command, restrict_commands};
 pub use engine::restrict_engine;
@@ -12,7 +13,7 @@ use libc::{c_int, c_long};
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
+    SeccompRule, TargetArch, sock_filter,
 };
 
 use super::Step;
@@ -55,8 +56,34 @@ fn without_set_id() -> impl Iterator<Item = (c_long, Vec<Vec<Test>>)> {
 }
 
 fn allow_only(calls: Calls) -> Result<(), Unavailable> {
-    let filter = compile(calls, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32));
-    seccompiler::apply_filter(&filter.step("compile the seccomp filter")?).step("apply seccomp")
+    let (free, tested): (Calls, Calls) = calls.into_iter().partition(|(_, lists)| lists.is_empty());
+    let rest = compile(tested, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32));
+    let filter =
+        [allow_in_runs(free.into_keys().collect()), rest.step("compile the seccomp filter")?].concat();
+    seccompiler::apply_filter(&filter).step("apply seccomp")
+}
+
+/// Allows these sorted calls, and leaves all else to the program that follows. seccompiler would
+/// test each by itself, and the kernel takes milliseconds to load so long a filter.
+fn allow_in_runs(calls: Vec<c_long>) -> BpfProgram {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    const X86_64: u32 = 0xc000_003e;
+    let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
+    let start = [
+        load(offset_of!(libc::seccomp_data, arch)),
+        step(BPF_JMP | BPF_JEQ, X86_64, 1, 0),
+        step(BPF_RET, libc::SECCOMP_RET_KILL_PROCESS, 0, 0),
+        load(offset_of!(libc::seccomp_data, nr)),
+    ];
+    let runs = calls.chunk_by(|one, next| one + 1 == *next).flat_map(|run| {
+        [
+            step(BPF_JMP | BPF_JGE, run[0] as u32, 0, 2),
+            step(BPF_JMP | BPF_JGT, run[run.len() - 1] as u32, 1, 0),
+            step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+        ]
+    });
+    start.into_iter().chain(runs).collect()
 }
 
 fn compile(calls: Calls, listed: SeccompAction, others: SeccompAction) -> Result<BpfProgram, BackendError> {
@@ -70,4 +97,36 @@ fn compile(calls: Calls, listed: SeccompAction, others: SeccompAction) -> Result
         .map(|(call, lists)| Ok((call, lists.into_iter().map(rule).collect::<Result<_, _>>()?)));
     SeccompFilter::new(rules.collect::<Result<_, BackendError>>()?, others, listed, TargetArch::x86_64)?
         .try_into()
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::*;
+
+    use super::{allow_only, freely};
+
+    #[test]
+    fn a_run_of_calls_allows_none_of_its_neighbours() {
+        let asked = [SYS_geteuid, SYS_getegid, SYS_getppid, SYS_getpgrp, SYS_getgid, SYS_getuid];
+        let (sender, results) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            rustix::thread::set_no_new_privs(true).unwrap();
+            let to_end = [
+                SYS_futex,
+                SYS_exit,
+                SYS_madvise,
+                SYS_munmap,
+                SYS_mprotect,
+                SYS_sigaltstack,
+                SYS_rt_sigprocmask,
+            ];
+            allow_only(
+                freely(&[SYS_geteuid, SYS_getegid, SYS_getpgrp, SYS_getuid]).chain(freely(&to_end)).collect(),
+            )
+            .unwrap();
+            // SAFETY: none of these calls takes an argument.
+            sender.send(asked.map(|call| unsafe { syscall(call) } != -1)).unwrap();
+        });
+        assert_eq!(results.recv().unwrap(), [true, true, false, true, false, true]);
+    }
 }
