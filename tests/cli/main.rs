@@ -63,10 +63,15 @@ fn a_reader_that_leaves_breaks_the_commands_pipe() {
 
 #[test]
 fn a_signal_ends_run_even_if_its_output_is_never_read() {
-    let mut child = run(NO_FLAGS, "exec yes").spawn().unwrap();
-    read_until(child.stdout.as_mut().unwrap(), "y\n");
-    Process(child.id()).signal(Signal::TERM);
-    assert_eq!(child.wait().unwrap().code(), Some(143));
+    // More than the window holds, and more than only the pipe does.
+    for script in ["yes", "yes | head -c 150000; sleep 999"] {
+        let mut child = run(&["--engine", "process"], script).spawn().unwrap();
+        read_until(child.stdout.as_mut().unwrap(), "y\n");
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        Process(child.id()).signal(Signal::TERM);
+        eventually("the end", || !Process(child.id()).is_alive());
+        assert_eq!(child.wait().unwrap().code(), Some(143));
+    }
 }
 
 #[test]

@@ -126,7 +126,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn a_bad_file_runs_nothing_and_says_where() {
     let laughs: String =
         (1..12).map(|n| format!("  a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
-    let bad: [&[u8]; 18] = [
+    let bad: [&[u8]; 19] = [
         b"",
         b"# only a comment\n",
         b"network:\n  alow: [a.test]\n",
@@ -139,6 +139,7 @@ fn a_bad_file_runs_nothing_and_says_where() {
         b"network:\n  inspect: true\n",
         b"network: {}\n---\nnetwork: { deny: [a.test] }\n",
         b"memory: 512\n",
+        b"pids: \"64\"\ncpus: 1.5\n",
         b"timeout:\nuser: root\n",
         b"env:\n  A:\n",
         b"workspace: { path: . }\n",

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use cloche_protocol::command::{CommandId, CommandSpec, ToCommand};
@@ -13,6 +13,9 @@ use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 
 use crate::{Denial, Error, ErrorCode, Result};
+
+/// Set once a process is gone, to whether a signal ended it. It outlasts the stream.
+pub type Stopped = Arc<OnceLock<bool>>;
 
 pub struct Connection {
     outbox: Outbox,
@@ -33,8 +36,7 @@ struct Stream {
     events: mpsc::UnboundedSender<CommandEvent>,
     stdin: Window,
     writer: Option<Waker>,
-    /// Once the process is gone: whether a signal ended it.
-    stopped: Option<bool>,
+    stopped: Stopped,
 }
 
 impl Connection {
@@ -61,14 +63,20 @@ impl Connection {
         }
     }
 
-    pub fn start(&self, spec: CommandSpec) -> Result<(CommandId, mpsc::UnboundedReceiver<CommandEvent>)> {
+    pub fn start(
+        &self,
+        spec: CommandSpec,
+        stopped: &Stopped,
+    ) -> Result<(CommandId, mpsc::UnboundedReceiver<CommandEvent>)> {
         let mut state = self.state();
         if let Some(error) = &state.ended {
             return Err(error.clone());
         }
         state.last_id += 1;
         let (id, (events, receiver)) = (state.last_id, mpsc::unbounded_channel());
-        state.streams.insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: None });
+        state
+            .streams
+            .insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: stopped.clone() });
         self.send(id, ToCommand::Start(spec.into()));
         Ok((id, receiver))
     }
@@ -80,7 +88,7 @@ impl Connection {
     /// Sends as much of `bytes` as the window has room for.
     pub fn poll_write(&self, id: CommandId, context: &Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let mut state = self.state();
-        let Some(stream) = state.streams.get_mut(&id).filter(|stream| stream.stopped.is_none()) else {
+        let Some(stream) = state.streams.get_mut(&id).filter(|stream| stream.stopped.get().is_none()) else {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         };
         let length = bytes.len().min(stream.stdin.room());
@@ -95,11 +103,7 @@ impl Connection {
     }
 
     pub fn is_running(&self, id: CommandId) -> bool {
-        self.state().streams.get(&id).is_some_and(|stream| stream.stopped.is_none())
-    }
-
-    pub fn is_killed(&self, id: CommandId) -> bool {
-        self.state().streams.get(&id).is_some_and(|stream| stream.stopped == Some(true))
+        self.state().streams.get(&id).is_some_and(|stream| stream.stopped.get().is_none())
     }
 
     pub fn denials(&self) -> Vec<Denial> {
@@ -130,7 +134,7 @@ impl Connection {
                 stream.wake_writer();
             }
             CommandEvent::Stopped { by_signal } => {
-                stream.stopped = Some(by_signal);
+                let _ = stream.stopped.set(by_signal);
                 stream.wake_writer();
             }
             CommandEvent::Started | CommandEvent::Output(..) => drop(stream.events.send(event)),

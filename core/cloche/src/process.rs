@@ -12,7 +12,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use crate::command::Input;
-use crate::connection::Connection;
+use crate::connection::{Connection, Stopped};
 use crate::{Channel, Command, Error, ErrorCode, Result, TerminalSize};
 
 /// A command in the guest. Dropping it before its end kills it, and all that it started.
@@ -63,6 +63,7 @@ pub struct Output {
 pub struct Control {
     connection: Arc<Connection>,
     id: CommandId,
+    stopped: Stopped,
 }
 
 /// A command's input. Writes wait while the command does not read. Dropping it closes it.
@@ -139,8 +140,9 @@ impl Process {
         spec: CommandSpec,
         command: Command,
     ) -> Result<Self> {
-        let (id, events) = connection.start(spec)?;
-        let control = Control { connection, id };
+        let stopped = Stopped::default();
+        let (id, events) = connection.start(spec, &stopped)?;
+        let control = Control { connection, id, stopped };
         let stdin = || Stdin(Some(control.clone()));
         let stdin = match command.input {
             Input::Nothing => None,
@@ -264,9 +266,9 @@ impl Control {
         self.connection.is_running(self.id)
     }
 
-    /// Whether a signal has ended the process while some of its output is still to be read.
+    /// Whether a signal has ended the process. Its output may be still to read.
     pub fn is_killed(&self) -> bool {
-        self.connection.is_killed(self.id)
+        self.stopped.get() == Some(&true)
     }
 
     fn send(&self, message: ToCommand) {

@@ -57,6 +57,9 @@ impl Decoder {
             return Err(FrameError::TooLarge { length, limit: self.limit });
         }
         let Some(mut body) = rest.get(..length) else {
+            // Room for all of it at once: growing by steps would copy it each time.
+            let missing = length - rest.len();
+            self.buffer.reserve(missing + crate::window::CHUNK);
             return Ok(None);
         };
         self.start += HEADER + length;

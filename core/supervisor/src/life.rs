@@ -123,8 +123,8 @@ impl Sandbox {
         host::check()?;
         let choice = cloche_engine::choose(engine)?;
         let limits = choice.limits(limits)?;
-        // Its process loads while the CA is made. If this returns early, it ends with its lifeline.
         let targets = folders.iter().map(|folder| folder.guest.clone()).collect();
+        // Its process loads while the CA is made. If this returns early, it ends with its lifeline.
         let (machine, links) =
             Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, limits, folders, owner })?;
         let log =

@@ -67,13 +67,14 @@ impl Reading<'_> {
         }
         self.each(&file.image, |image| settings::check_image(image))?;
         builder.engine = self.each(&file.engine, |engine| engine.parse())?.pop();
-        builder.cpus = self.each(&file.cpus, |cpus| settings::checked_cpus(*cpus).map(|_| *cpus))?.pop();
+        builder.cpus =
+            self.each(&file.cpus, |cpus| count(cpus).and_then(settings::checked_cpus).map(u32::from))?.pop();
         builder.memory_mib = self
             .each(&file.memory, |size| {
                 settings::checked_memory(parse_mebibytes(size)?, Some(Engine::Process))
             })?
             .pop();
-        builder.pids = self.each(&file.pids, |pids| settings::checked_pids(*pids))?.pop();
+        builder.pids = self.each(&file.pids, |pids| count(pids).and_then(settings::checked_pids))?.pop();
         builder.defaults.timeout =
             self.each(&file.timeout, |time| parse_duration(time).and_then(command::checked_timeout))?.pop();
         builder.guest_timeout = self
@@ -180,6 +181,10 @@ impl Reading<'_> {
     fn resolve(&self, path: &str) -> PathBuf {
         self.folder.join(from_home(path))
     }
+}
+
+fn count(text: &str) -> Result<u32> {
+    text.parse().map_err(|_| invalid(format!("{} is not a whole number", quoted(text)), "write digits alone"))
 }
 
 fn unsupported(key: &str) -> Error {

@@ -20,11 +20,11 @@ pub struct File {
     #[serde(default, deserialize_with = "not_blank")]
     pub engine: Value<String>,
     #[serde(default, deserialize_with = "not_blank")]
-    pub cpus: Value<u32>,
+    pub cpus: Value<String>,
     #[serde(default, deserialize_with = "not_blank")]
     pub memory: Value<String>,
     #[serde(default, deserialize_with = "not_blank")]
-    pub pids: Value<u32>,
+    pub pids: Value<String>,
     #[serde(default, deserialize_with = "not_blank")]
     pub timeout: Value<String>,
     pub guest_timeout: Value<String>,
@@ -125,6 +125,13 @@ fn explain(error: &serde_saphyr::Error) -> Error {
         _ => {
             let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let words = words.rsplit_once(" at line ").map_or(&*words, |(words, _)| words);
+            let words = match words {
+                "expected mapping start" => "expected `key: value` lines here",
+                "expected sequence start" => "expected a list here",
+                "reference to unknown value" => "a value that starts with `*` needs quotes",
+                "null is not allowed here" => "this value is blank",
+                other => other,
+            };
             let hint = "docs/policy.md lists the keys and their forms; a rule is one string, in quotes if it starts with `*` or `[`";
             invalid(printable(words.as_bytes(), 300), hint)
         }
