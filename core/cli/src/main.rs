@@ -25,8 +25,8 @@ fn main() {
     let (role, detail) = (arguments.next(), arguments.next());
     let detail = detail.as_deref().and_then(OsStr::to_str).unwrap_or_default();
     let status = match role.as_deref().and_then(OsStr::to_str) {
-        // SAFETY: this is the start of `main`: there is one thread, and no descriptor is owned.
         Some(cloche_engine::launch::ARGUMENT) => {
+            // SAFETY: this is the start of `main`: there is one thread, and no descriptor is owned.
             unsafe { cloche_engine::launch::main() }.map(|never| match never {})
         }
         // SAFETY: as above.
