@@ -2,7 +2,7 @@ PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RUNTIME := $(TARGET)/release
 TOOLS := $(or $(CLOCHE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cloche)/tools
-SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox benches/beside-srt
+SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox benches/beside-srt benches/transfer
 
 .PHONY: build demo test lint bench install uninstall clean
 .NOTPARALLEL:
@@ -24,6 +24,7 @@ lint: setup-test
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	$(TOOLS)/bin/ruff check --no-cache .
+	test -z "$$(gofmt -l tests)" && go vet tests/gateway/programs/fetch.go
 	shellcheck $(SCRIPTS)
 
 bench: setup-bench build

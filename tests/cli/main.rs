@@ -159,6 +159,11 @@ fn the_examples_and_the_demo_work() {
     );
     assert!(server.received()[0].headers.contains(TOKEN));
 
+    let server = Server::start("api.test", 443);
+    let said =
+        outcome(Command::new(program("example-live")).arg(server.ip.to_string()).arg(server.ca()).output());
+    assert_eq!(said.1, "Allow api.test/packages/a\nDeny api.test\n", "{}", said.2);
+
     let (code, stdout, _) = outcome(Command::new(program("cloche-demo")).output());
     assert!(
         code == 0

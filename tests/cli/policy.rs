@@ -73,6 +73,23 @@ fn a_secret_in_a_file_is_read_only_to_run_and_only_if_the_guest_cannot_see_it() 
 }
 
 #[test]
+fn validate_and_check_run_no_command_of_a_secret() {
+    let folder = with_policy(
+        "engine: process\nsecrets:\n  T: { hosts: [a.test], from: { command: [sh, -c, 'touch ran; echo value'] } }",
+    );
+    for (arguments, code) in [
+        (&["policy", "validate", "p.yaml"][..], 0),
+        (&["policy", "check", "p.yaml", "a.test:443"], 1),
+        (&["run", "-f", "p.yaml", "true"], 0),
+    ] {
+        assert_eq!(
+            (in_folder(&folder, arguments).0, folder.path().join("ran").exists()),
+            (code, arguments[0] == "run")
+        );
+    }
+}
+
+#[test]
 fn check_agrees_with_the_table_of_rules() {
     for line in include_str!("../../core/policy/tests/rules.tsv").lines().skip(1) {
         let [allow, deny, request, expected] = line.split('\t').collect::<Vec<_>>()[..] else {
@@ -81,10 +98,7 @@ fn check_agrees_with_the_table_of_rules() {
         let rules = |list: &'static str| list.split('|').filter(|rule| !rule.is_empty()).collect::<Vec<_>>();
         let folder =
             with_policy(json!({"network": {"allow": rules(allow), "deny": rules(deny)}}).to_string());
-        let has_request_rule = request.contains(' ') || allow.contains(' ');
-        let expected = ["allow", "deny", "error"]
-            .iter()
-            .position(|known| *known == if has_request_rule { "error" } else { expected });
+        let expected = ["allow", "deny", "error"].iter().position(|known| *known == expected);
         assert_eq!(
             Some(in_folder(&folder, &["policy", "check", "p.yaml", request]).0 as usize),
             expected,
@@ -126,7 +140,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn a_bad_file_runs_nothing_and_says_where() {
     let laughs: String =
         (1..12).map(|n| format!("  a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
-    let bad: [&[u8]; 19] = [
+    let bad: &[&[u8]] = &[
         b"",
         b"# only a comment\n",
         b"network:\n  alow: [a.test]\n",
@@ -136,7 +150,12 @@ fn a_bad_file_runs_nothing_and_says_where() {
         b"network:\n  allow:\n    - a.test\n    - a.*.test\n",
         b"network:\n  allow:\n    - *.a.test\n",
         b"network:\n  allow: a.test\n",
-        b"network:\n  inspect: true\n",
+        b"network:\n  allow:\n    - rule: POST a.test/graphql\n      graphql: { operations: [query] }\n",
+        b"network:\n  allow:\n    - rule: a.test\n      limit:\n",
+        b"network:\n  allow:\n    - rul: a.test\n",
+        b"network:\n  presets: [pypi]\n",
+        b"network:\n  proxy: ftp://me:hunter2@proxy.test\n",
+        b"ports: [8080, '53:53/udp']\n",
         b"network: {}\n---\nnetwork: { deny: [a.test] }\n",
         b"memory: 512\n",
         b"pids: \"64\"\ncpus: 1.5\n",
@@ -144,7 +163,10 @@ fn a_bad_file_runs_nothing_and_says_where() {
         b"env:\n  A:\n",
         b"workspace: { path: . }\n",
         b"workspace: { path: ., mode: rw, hide: [.env] }\n",
-        b"secrets:\n  T: { hosts: [a.test], from: { command: [touch, ran] } }\n",
+        b"secrets:\n  T: { hosts: [a.test], from: { command: [] } }\n",
+        b"secrets:\n  T: { hosts: [a.test], in: [cookies] }\n",
+        b"secrets:\n  T: { hosts: [a.test], in: [body], headers: [Authorization] }\n",
+        b"secrets:\n  T: { hosts: [a.test], ttl: 1h }\n",
         b"user: caf\xe9\n",
     ];
     let mut transcript = String::new();
@@ -211,7 +233,7 @@ fn srt_settings_are_translated_and_each_difference_is_named() {
     let root = srt_folders();
     let settings = json!({
         "network": {
-            "allowedDomains": ["github.com", "*.npmjs.org", "api.test:8443", "localhost", "localhost:3000", "*"],
+            "allowedDomains": ["github.com", "*.packages.test", "api.test:8443", "localhost", "localhost:3000", "*"],
             "deniedDomains": ["*.evil.test", "*:22"], "deniedResolvedAddresses": ["2001:db8::/32"], "allowLocalBinding": true,
         },
         "filesystem": {"denyRead": ["~/.ssh"], "allowRead": ["~/docs"], "allowWrite": [".", "/tmp", "~/.cache", "~", "gone"], "denyWrite": ["locked"]},
@@ -221,7 +243,7 @@ fn srt_settings_are_translated_and_each_difference_is_named() {
     insta::assert_snapshot!(import(&root, settings));
     assert_eq!(access(&root), "rw,r,rw,rw,,r,");
     for (request, code) in
-        [("a.b.npmjs.org:8080", 0), ("npmjs.org:443", 1), ("github.com:22", 1), ("api.test:443", 1)]
+        [("a.b.packages.test:8080", 0), ("packages.test:443", 1), ("github.com:22", 1), ("api.test:443", 1)]
     {
         assert_eq!(in_folder(&root, &["policy", "check", "p.yaml", request]).0, code, "{request}");
     }

@@ -7,6 +7,7 @@ mod files;
 mod jail;
 mod life;
 mod limits;
+mod live;
 mod network;
 mod secrets;
 mod terminal;

@@ -173,7 +173,7 @@ async fn http_that_cannot_be_read_is_explained_and_logged() {
     let script = "curl -s -w '%{stderr}%{http_code} ' api.test/headers/120 api.test/headers/999 --next -s -w '%{stderr}%{http_code}' -X 'N O' api.test";
     assert_eq!(sandbox.exec(["sh", "-c", script]).await.unwrap().stderr_text(), "200 502 400");
     cloche_tests::eventually("the denial", || {
-        decisions(log.path()).contains(&"deny api.test:80 unsupported_protocol".into())
+        decisions(log.path()).contains(&"deny api.test:80 invalid_request".into())
     });
     assert!(log_lines(log.path())[2]["error"].is_string());
 }

@@ -1,7 +1,10 @@
 //! What the end-to-end suites share.
 
+mod certificates;
+pub mod daemons;
 pub mod processes;
 mod raw;
+mod routes;
 mod server;
 
 use std::io::Read;
@@ -9,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub use certificates::Site;
 pub use raw::RawServer;
 pub use server::{Received, Server};
 

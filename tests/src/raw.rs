@@ -11,7 +11,7 @@ pub struct RawServer {
 
 impl RawServer {
     pub fn start() -> Self {
-        let listener = TcpListener::bind((crate::server::own_address(), 0)).unwrap();
+        let listener = TcpListener::bind((crate::certificates::own_address(), 0)).unwrap();
         let server = Self { address: listener.local_addr().unwrap(), connections: Arc::default() };
         let connections = server.connections.clone();
         std::thread::spawn(move || {

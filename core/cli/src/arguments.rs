@@ -28,6 +28,34 @@ pub enum Subcommand {
     /// Work with policy files
     #[command(subcommand)]
     Policy(Policy),
+    /// Store secrets, in the keychain where there is one
+    #[command(subcommand)]
+    Secret(Secret),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Secret {
+    /// Store a value, typed or piped in
+    Set {
+        name: String,
+        /// Use an owner-only file even if there is a keychain
+        #[arg(long)]
+        file: bool,
+        // Taken only to be refused without being quoted.
+        #[arg(hide = true, allow_hyphen_values = true)]
+        value: Vec<OsString>,
+    },
+    /// List the names
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove secrets
+    Rm {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -43,6 +71,14 @@ pub enum Policy {
     },
     /// Print a policy made from srt's settings
     Import { file: PathBuf },
+    /// Print what a preset expands to on this machine, or list the presets
+    #[command(alias = "presets")]
+    Preset {
+        name: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 /// Values stay text here: the library reads them, so that every front end gives the same errors.
@@ -63,13 +99,28 @@ pub struct Run {
     /// krun, qemu, or process, which shares your kernel [default: $CLOCHE_ENGINE, else krun where it works]
     #[arg(long)]
     pub engine: Option<String>,
-    /// Allow a host: example.com, '*.example.com:8443', 10.0.0.0/24:22
+    /// Allow a host or requests: example.com, '*.example.com:8443', 'GET api.example.com/v1/**'
     #[arg(long, value_name = "RULE")]
     pub allow: Vec<String>,
-    /// Deny a host, whatever allows it
+    /// Deny a host or requests, whatever allows them
     #[arg(long, value_name = "RULE")]
     pub deny: Vec<String>,
-    /// Send your $NAME to these hosts; the guest gets a placeholder
+    /// Allow downloads from the hosts that your pip, npm, cargo, go or apt uses
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub preset: Vec<String>,
+    /// Read and log every HTTPS request, even where no rule or secret needs that
+    #[arg(long)]
+    pub inspect: bool,
+    /// Make a port of the guest's reachable here, by default on loopback
+    #[arg(short, long, value_name = "[ADDRESS:]HOSTPORT:GUESTPORT")]
+    pub publish: Vec<String>,
+    /// A company proxy, or `none` [default: $HTTPS_PROXY, $HTTP_PROXY, $ALL_PROXY]
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// Dial these directly, as well as those in $NO_PROXY
+    #[arg(long, value_name = "HOST[,...]")]
+    pub no_proxy: Vec<String>,
+    /// Send your $NAME, or the stored NAME, to these hosts; the guest gets a placeholder
     #[arg(long, value_name = "NAME@HOST[:PORT][,...]")]
     pub secret: Vec<String>,
     /// Dial this address for this name, private or not; allows nothing
@@ -105,6 +156,9 @@ pub struct Run {
     /// Append the gateway's decisions to this file
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
+    /// Rotate the log at this size [default: 32M]
+    #[arg(long, value_name = "SIZE")]
+    pub log_size: Option<String>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

@@ -7,6 +7,7 @@ mod doctor;
 mod policy;
 mod report;
 mod run;
+mod secret;
 
 use std::ffi::OsStr;
 use std::io;
@@ -44,6 +45,7 @@ fn command_line() -> io::Result<u8> {
         Ok(Arguments { subcommand: Subcommand::Run(arguments) }) => block_on(run::run(*arguments)),
         Ok(Arguments { subcommand: Subcommand::Doctor { json } }) => block_on(doctor::doctor(json)),
         Ok(Arguments { subcommand: Subcommand::Policy(arguments) }) => Ok(policy::policy(arguments)),
+        Ok(Arguments { subcommand: Subcommand::Secret(arguments) }) => Ok(secret::secret(arguments)),
         Err(message) => {
             let _ = message.print();
             let is_policy = std::env::args_os().nth(1).is_some_and(|word| word == "policy");

@@ -1,6 +1,7 @@
-//! `cloche policy`. Nothing here reads a secret or runs a command.
+//! `cloche policy`. Nothing here reads a secret or runs its command.
 
-use cloche::{PolicyFile, Result, Verdict};
+use cloche::{PolicyFile, Preset, Result, Verdict};
+use serde_json::json;
 
 use crate::arguments::Policy;
 use crate::report;
@@ -27,6 +28,51 @@ fn try_policy(arguments: Policy) -> Result<u8> {
             imported.notes.iter().for_each(report::say);
             (0, imported.policy)
         }
+        Policy::Preset { name: None, json: true } => return report::json(&Preset::names()?).map(|()| 0),
+        Policy::Preset { name: None, json: false } => (0, Preset::names()?.join("\n") + "\n"),
+        Policy::Preset { name: Some(name), json: true } => {
+            return report::json(&Preset::expand(&name)?).map(|()| 0);
+        }
+        Policy::Preset { name: Some(name), json: false } => {
+            let preset = Preset::expand(&name)?;
+            preset.notices.iter().for_each(report::say);
+            (0, as_policy(&preset))
+        }
     };
     report::data(&text).map(|()| status)
+}
+
+/// JSON's strings are YAML's too.
+fn as_policy(preset: &Preset) -> String {
+    let section = |heading: &str, lines: Vec<String>| {
+        if lines.is_empty() { String::new() } else { format!("{heading}\n{}\n", lines.join("\n")) }
+    };
+    let list = |items: &[String]| items.iter().map(|item| format!("    - {}", json!(item))).collect();
+    let cas: Vec<_> = preset.upstream_ca.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+    let file = |(path, text): &(String, String)| {
+        section(
+            &format!("# It also writes {path} in the guest:"),
+            text.lines().map(|line| format!("#   {}", line.escape_debug()).replace("\\\"", "\"")).collect(),
+        )
+    };
+    [
+        "network:\n".into(),
+        section("  allow:", list(&preset.allow)),
+        section("  deny:", list(&preset.deny)),
+        section(
+            "  resolve:",
+            preset
+                .resolve
+                .iter()
+                .map(|(name, address)| format!("    {}: {}", json!(name), json!(address)))
+                .collect(),
+        ),
+        section("  upstream_ca:", list(&cas)),
+        section(
+            "env:",
+            preset.env.iter().map(|(name, value)| format!("  {}: {}", json!(name), json!(value))).collect(),
+        ),
+        preset.files.iter().map(file).collect(),
+    ]
+    .concat()
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use cloche::{Denial, Error, ErrorCode, ProtectedChange};
+use cloche::{Denial, Error, ErrorCode, ProtectedChange, Warning};
 
 /// The exit status when cloche itself fails.
 pub const FAILED: u8 = 125;
@@ -40,8 +40,22 @@ pub fn denials(denials: &[Denial]) {
     }
 }
 
+pub fn warnings(warnings: &[Warning]) {
+    // A flood of one kind must not hide a rejected secret.
+    let (secrets, others): (Vec<_>, Vec<_>) =
+        warnings.iter().partition(|warning| matches!(warning, Warning::SecretRejected { .. }));
+    secrets
+        .into_iter()
+        .chain(others.into_iter().take(DENIALS_SHOWN))
+        .for_each(|warning| say(format_args!("warning: {warning}")));
+}
+
 pub fn protected_changes(changes: &[ProtectedChange]) {
     changes.iter().for_each(|change| say(format_args!("warning: {change}")));
+}
+
+pub fn json(value: &impl serde::Serialize) -> cloche::Result<()> {
+    data(&(serde_json::to_string_pretty(value).map_err(|error| Error::io("write JSON", error))? + "\n"))
 }
 
 pub fn data(text: &str) -> cloche::Result<()> {

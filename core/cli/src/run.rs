@@ -32,11 +32,20 @@ async fn try_run(arguments: Run) -> Result<u8> {
         }
     };
     sandbox.info().notices.iter().for_each(report::say);
+    // The user knows the ports that they named.
+    for port in
+        sandbox.info().ports.iter().filter(|port| {
+            !arguments.publish.iter().any(|asked| asked.contains(&port.host.port().to_string()))
+        })
+    {
+        report::say(format_args!("the guest's port {} is at {}", port.guest, port.host));
+    }
 
     let command = Command::new(&arguments.command).stdin_piped();
     let ended = attach::run(&sandbox, command, on_terminal, &mut notices).await;
     let closed = sandbox.close().await;
     report::denials(&sandbox.denials());
+    report::warnings(&sandbox.warnings());
     report::protected_changes(sandbox.protected_changes());
     let status = ended?;
     closed.map(|()| status)
@@ -48,10 +57,20 @@ fn with_flags(mut builder: SandboxBuilder, arguments: &Run) -> Result<SandboxBui
     builder = arguments.deny.iter().fold(builder, SandboxBuilder::deny);
     builder = arguments.secret.iter().map(|text| Secret::parse(text)).fold(builder, SandboxBuilder::secret);
     builder = arguments.upstream_ca.iter().fold(builder, SandboxBuilder::upstream_ca);
+    builder = arguments.preset.iter().fold(builder, SandboxBuilder::preset);
+    builder = arguments.publish.iter().fold(builder, SandboxBuilder::publish);
+    builder = arguments.proxy.iter().fold(builder, SandboxBuilder::proxy);
+    builder = arguments.no_proxy.iter().fold(builder, SandboxBuilder::no_proxy);
     builder = arguments.user.iter().fold(builder, SandboxBuilder::user);
     builder = arguments.cpus.into_iter().fold(builder, SandboxBuilder::cpus);
     builder = arguments.log.iter().fold(builder, SandboxBuilder::log);
     builder = arguments.pids.into_iter().fold(builder, SandboxBuilder::pids);
+    if arguments.inspect {
+        builder = builder.inspect(true);
+    }
+    if let Some(size) = &arguments.log_size {
+        builder = builder.log_size_mib(of_flag("--log-size", parse_mebibytes(size))?);
+    }
     if let Some(workspace) = &arguments.workspace {
         builder = builder.workspace(Workspace::parse(workspace)?);
     }

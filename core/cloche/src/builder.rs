@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::command::Defaults;
-use crate::{Engine, Error, Mount, Result, Sandbox, Secret, Workspace};
+use crate::network::Network;
+use crate::proxy::ProxyUrl;
+use crate::{Engine, Mount, Result, Sandbox, Secret, Workspace};
 
 /// A sandbox's settings. With none, it has its image and nothing else: no network, no folder, no
 /// variable and no secret of the host's. All are checked by [`create`](Self::create).
@@ -13,11 +15,8 @@ use crate::{Engine, Error, Mount, Result, Sandbox, Secret, Workspace};
 pub struct SandboxBuilder {
     pub(crate) image: Option<String>,
     pub(crate) engine: Option<Engine>,
-    pub(crate) allow: Vec<String>,
-    pub(crate) deny: Vec<String>,
-    pub(crate) resolve: Vec<(String, IpAddr)>,
+    pub(crate) network: Network,
     pub(crate) secrets: Vec<Secret>,
-    pub(crate) upstream_cas: Vec<PathBuf>,
     pub(crate) env: Vec<(String, OsString)>,
     pub(crate) pass_env: Vec<String>,
     pub(crate) workspace: Option<Workspace>,
@@ -28,6 +27,7 @@ pub struct SandboxBuilder {
     pub(crate) cpus: Option<u32>,
     pub(crate) memory_mib: Option<u32>,
     pub(crate) log: Option<PathBuf>,
+    pub(crate) log_size_mib: Option<u32>,
     pub(crate) guest_timeout: Option<Duration>,
 }
 
@@ -45,21 +45,54 @@ impl SandboxBuilder {
         self
     }
 
-    /// Allows what a rule matches: `example.com`, `*.example.com:8443`, `10.0.0.0/24:22`.
+    /// Allows what a rule matches: `example.com`, `*.example.com:8443`, `GET api.example.com/v1/**`.
     pub fn allow(mut self, rule: impl Into<String>) -> Self {
-        self.allow.push(rule.into());
+        self.network.allow.push(rule.into());
         self
     }
 
     /// Denies what a rule matches, whatever allows it.
     pub fn deny(mut self, rule: impl Into<String>) -> Self {
-        self.deny.push(rule.into());
+        self.network.deny.push(rule.into());
         self
     }
 
     /// Dials `address` for `name`, private or not. It allows nothing.
     pub fn resolve(mut self, name: impl Into<String>, address: impl Into<IpAddr>) -> Self {
-        self.resolve.push((name.into(), address.into()));
+        self.network.resolve.push((name.into(), address.into()));
+        self
+    }
+
+    /// Allows what a [`Preset`](crate::Preset) expands to.
+    pub fn preset(mut self, name: impl Into<String>) -> Self {
+        self.network.presets.push(name.into());
+        self
+    }
+
+    /// Whether the gateway reads HTTPS even where no rule or secret needs that. Each request is then
+    /// logged, and held to the connection's host.
+    pub fn inspect(mut self, inspect: bool) -> Self {
+        self.network.inspect = inspect;
+        self
+    }
+
+    /// Makes a port of the guest's reachable on this machine: `[ADDRESS:]HOSTPORT:GUESTPORT`, by default
+    /// on loopback. For host port 0 a free one is chosen, which [`Sandbox::info`] gives.
+    pub fn publish(mut self, ports: impl Into<String>) -> Self {
+        self.network.ports.push(ports.into());
+        self
+    }
+
+    /// The company proxy: an `http://`, `socks5://` or `socks5h://` URL, or `none`. By default it is
+    /// that of `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`.
+    pub fn proxy(mut self, url: impl Into<String>) -> Self {
+        self.network.proxy = Some(ProxyUrl(url.into().into()));
+        self
+    }
+
+    /// Adds to the hosts in `NO_PROXY`, which are dialled directly.
+    pub fn no_proxy(mut self, hosts: impl Into<String>) -> Self {
+        self.network.no_proxy.push(hosts.into());
         self
     }
 
@@ -71,7 +104,7 @@ impl SandboxBuilder {
 
     /// Also trusts the CAs in this file for upstream servers, in the gateway and in the guest.
     pub fn upstream_ca(mut self, file: impl Into<PathBuf>) -> Self {
-        self.upstream_cas.push(file.into());
+        self.network.upstream_cas.push(file.into());
         self
     }
 
@@ -140,6 +173,12 @@ impl SandboxBuilder {
         self
     }
 
+    /// The size at which the log is rotated. By default 32 MiB.
+    pub fn log_size_mib(mut self, mebibytes: u32) -> Self {
+        self.log_size_mib = Some(mebibytes);
+        self
+    }
+
     /// How long the guest may take to boot, to answer, or to end a killed command, before the
     /// sandbox is ended. By default 30 seconds.
     pub fn guest_timeout(mut self, timeout: Duration) -> Self {
@@ -150,7 +189,6 @@ impl SandboxBuilder {
     /// Checks the settings, boots the guest, and returns once it can run commands.
     #[tracing::instrument(skip_all)]
     pub async fn create(self) -> Result<Sandbox> {
-        let settings = tokio::task::spawn_blocking(|| self.into_settings()).await;
-        Sandbox::start(settings.map_err(|error| Error::io("check the settings", error))??).await
+        Sandbox::start(crate::blocking(|| self.into_settings()).await??).await
     }
 }

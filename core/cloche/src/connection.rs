@@ -1,18 +1,22 @@
 //! The library's end of the control link: sorts the supervisor's messages by command.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use cloche_protocol::command::{CommandId, CommandSpec, ToCommand};
 use cloche_protocol::control::{CommandEvent, FromSupervisor, ToSupervisor};
+use cloche_protocol::gateway::{Change, Report};
 use cloche_protocol::transport::{Outbox, Reader};
 use cloche_protocol::window::Window;
 use tokio::io::AsyncRead;
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc, oneshot};
 
-use crate::{Denial, Error, ErrorCode, Result};
+use crate::{Decision, Denial, Error, ErrorCode, Result, Warning};
+
+/// How far a reader of decisions may fall behind.
+const DECISIONS_KEPT: usize = 4096;
 
 /// Set once a process is gone, to whether a signal ended it. It outlasts the stream.
 pub type Stopped = Arc<OnceLock<bool>>;
@@ -27,6 +31,10 @@ struct State {
     last_id: CommandId,
     streams: HashMap<CommandId, Stream>,
     denials: Vec<Denial>,
+    warnings: Vec<Warning>,
+    decisions: Option<broadcast::Sender<Decision>>,
+    /// Those who wait for the answer to a change, in order.
+    changes: VecDeque<oneshot::Sender<Result<()>>>,
     /// Why the sandbox is gone, once it is.
     ended: Option<Error>,
 }
@@ -40,8 +48,10 @@ struct Stream {
 }
 
 impl Connection {
-    pub fn new(outbox: Outbox, denials: Vec<Denial>) -> Arc<Self> {
-        Arc::new(Self { outbox, state: Mutex::new(State { denials, ..State::default() }) })
+    pub fn new(outbox: Outbox, reports: Vec<Report>) -> Arc<Self> {
+        let mut state = State::default();
+        reports.into_iter().for_each(|report| state.take(report));
+        Arc::new(Self { outbox, state: state.into() })
     }
 
     /// Runs until the link closes. However that happens, all that wait are told.
@@ -50,13 +60,17 @@ impl Connection {
         impl Drop for Farewell {
             fn drop(&mut self) {
                 self.0.end(supervisor_lost());
+                self.0.state().decisions = None;
             }
         }
         let this = Farewell(self);
         while let Ok(Some(message)) = messages.receive().await {
             match message {
                 FromSupervisor::Command(id, event) => this.0.deliver(id, event),
-                FromSupervisor::Denied(denial) => this.0.state().denials.push(denial),
+                FromSupervisor::Changed(result) => {
+                    drop(this.0.state().changes.pop_front().map(|waiter| waiter.send(result)))
+                }
+                FromSupervisor::Report(report) => this.0.state().take(report),
                 FromSupervisor::Ended(error) => this.0.end(error),
                 FromSupervisor::Ready(_) => {}
             }
@@ -79,6 +93,26 @@ impl Connection {
             .insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: stopped.clone() });
         self.send(id, ToCommand::Start(spec.into()));
         Ok((id, receiver))
+    }
+
+    pub async fn change(&self, change: Change) -> Result<()> {
+        let (waiter, answer) = oneshot::channel();
+        if let state @ State { ended: None, .. } = &mut *self.state() {
+            state.changes.push_back(waiter);
+            self.outbox.send(&ToSupervisor::Change(change));
+        } else {
+            drop(waiter);
+        }
+        answer.await.unwrap_or_else(|_| Err(self.why_ended()))
+    }
+
+    pub fn follow(&self) -> broadcast::Receiver<Decision> {
+        let mut state = self.state();
+        if state.decisions.is_none() && state.ended.is_none() {
+            state.decisions = Some(broadcast::Sender::new(DECISIONS_KEPT));
+            self.outbox.send(&ToSupervisor::Follow);
+        }
+        state.decisions.as_ref().map_or_else(|| broadcast::channel(1).1, broadcast::Sender::subscribe)
     }
 
     pub fn send(&self, id: CommandId, message: ToCommand) {
@@ -110,6 +144,10 @@ impl Connection {
         self.state().denials.clone()
     }
 
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.state().warnings.clone()
+    }
+
     /// Why a command's events ran out.
     pub fn why_ended(&self) -> Error {
         self.state().ended.clone().unwrap_or_else(closed)
@@ -123,6 +161,7 @@ impl Connection {
             state.ended = Some(cause);
         }
         state.streams.clear();
+        state.changes.clear();
     }
 
     fn deliver(&self, id: CommandId, event: CommandEvent) {
@@ -147,6 +186,20 @@ impl Connection {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn take(&mut self, report: Report) {
+        match report {
+            Report::Denied(denial) => self.denials.push(denial),
+            Report::Warned(warning) => self.warnings.push(warning),
+            Report::Decided(decision) => {
+                if let Some(readers) = &self.decisions {
+                    let _ = readers.send(decision);
+                }
+            }
+        }
     }
 }
 

@@ -26,9 +26,14 @@
 mod builder;
 mod command;
 mod connection;
+mod decisions;
 mod folders;
+mod network;
 mod policy_file;
+mod presets;
 mod process;
+mod programs;
+mod proxy;
 mod runtime;
 mod sandbox;
 mod secret;
@@ -39,21 +44,29 @@ pub use builder::SandboxBuilder;
 pub use cloche_policy::{Denial, Reason};
 pub use cloche_protocol::command::{Channel, TerminalSize};
 pub use cloche_protocol::control::{Engine, Jail, JailGap, Runtime, SandboxInfo};
+pub use cloche_protocol::gateway::{Decision, PublishedPort, Ruling, Warning};
+pub use cloche_protocol::secret::{Place, Placeholder};
 pub use cloche_protocol::{Error, ErrorCode};
 pub use cloche_workspace::{Change, ProtectedChange};
 pub use command::Command;
+pub use decisions::Decisions;
 pub use folders::{Mount, Workspace};
 pub use policy_file::{Imported, PolicyFile, Verdict, import_srt};
+pub use presets::Preset;
 pub use process::{Control, Event, ExitStatus, Output, Process, Signal, Stdin};
 pub use runtime::find_runtime;
 pub use sandbox::Sandbox;
-pub use secret::Secret;
+pub use secret::{Keeper, Secret, SecretStore, StoredSecret};
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
     Error::new(ErrorCode::InvalidArgument, message, hint)
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::io("finish a task", error))
 }
 
 /// Reads a file of settings, which may be a pipe, or endless.

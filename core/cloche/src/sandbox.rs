@@ -5,6 +5,8 @@ use std::time::Duration;
 use cloche_platform::supervisor;
 use cloche_protocol::control::{FromSupervisor, SUPERVISOR_ARGUMENT};
 use cloche_protocol::frame::HOST_LIMIT;
+use cloche_protocol::gateway::Change;
+use cloche_protocol::secret::Value;
 use cloche_protocol::transport::{self, Outbox, Reader};
 use cloche_protocol::{Hello, VERSION};
 use cloche_workspace::Baseline;
@@ -12,8 +14,12 @@ use tokio::task::JoinHandle;
 
 use crate::command::Defaults;
 use crate::connection::{self, Connection, supervisor_lost};
+use crate::programs::Reach;
 use crate::settings::Settings;
-use crate::{Command, Denial, Error, Output, Process, ProtectedChange, Result, SandboxBuilder, SandboxInfo};
+use crate::{
+    Command, Decisions, Denial, Error, Output, Process, ProtectedChange, Result, SandboxBuilder, SandboxInfo,
+    Secret, Warning, blocking, network,
+};
 
 /// How long a supervisor gets to end by itself before it is killed.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
@@ -30,6 +36,7 @@ pub struct Sandbox {
     /// Until it is closed, if it can write to a folder.
     baseline: Option<Baseline>,
     protected_changes: Vec<ProtectedChange>,
+    reach: Reach,
 }
 
 /// Ends the process when dropped, also if `create` fails or is cancelled.
@@ -54,7 +61,52 @@ impl Sandbox {
         Process::start(self.connection.clone(), command.spec(&self.defaults)?, command).await
     }
 
-    /// Its id, its engine and its jail.
+    /// Allows what a rule matches, from the next request on.
+    pub async fn allow(&self, rule: impl AsRef<str>) -> Result<()> {
+        self.connection.change(Change::Allow(network::allow_rule(rule.as_ref())?)).await
+    }
+
+    /// Denies what a rule matches, and closes the connections that carry it.
+    pub async fn deny(&self, rule: impl AsRef<str>) -> Result<()> {
+        self.connection.change(Change::Deny(rule.as_ref().parse()?)).await
+    }
+
+    /// Takes back an allow or a deny rule, and closes the connections that are then denied. It fails
+    /// if the sandbox has no such rule.
+    pub async fn revoke(&self, rule: impl AsRef<str>) -> Result<()> {
+        self.connection.change(Change::Revoke(rule.as_ref().parse()?)).await
+    }
+
+    /// Adds a secret, whose placeholder is in the next command's environment.
+    pub async fn add_secret(&self, secret: Secret) -> Result<()> {
+        let reach = self.reach.clone();
+        self.connection.change(Change::AddSecret(blocking(move || secret.spec(&reach)).await??.into())).await
+    }
+
+    /// Gives a secret another value, from the next request on. Its placeholder stays the same.
+    pub async fn rotate_secret(&self, name: &str, value: impl AsRef<str>) -> Result<()> {
+        self.connection
+            .change(Change::RotateSecret(name.into(), Value::new(name, value.as_ref().as_bytes())?))
+            .await
+    }
+
+    /// Removes a secret, and any rule that it brought. Requests that carry it are ended, and later ones denied.
+    pub async fn remove_secret(&self, name: &str) -> Result<()> {
+        self.connection.change(Change::RemoveSecret(name.into())).await
+    }
+
+    /// Each line of the decision log from now on, whether or not there is a file.
+    pub fn decisions(&self) -> Decisions {
+        Decisions { sandbox: self.info.id.clone(), receiver: self.connection.follow() }
+    }
+
+    /// What was allowed and failed for a reason that you can mend, such as a secret that got a 401:
+    /// the first 256 distinct ones.
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.connection.warnings()
+    }
+
+    /// Its id, its engine, its jail and its published ports.
     pub fn info(&self) -> &SandboxInfo {
         &self.info
     }
@@ -80,13 +132,14 @@ impl Sandbox {
             let _ = listener.await;
         }
         if let Some(baseline) = self.baseline.take() {
-            let search = tokio::task::spawn_blocking(move || baseline.changes()).await;
-            self.protected_changes = search.map_err(|error| Error::io("search the folders", error))?;
+            self.protected_changes = blocking(move || baseline.changes()).await?;
         }
         Some(self.connection.why_ended()).filter(|cause| *cause != connection::closed()).map_or(Ok(()), Err)
     }
 
-    pub(crate) async fn start(Settings { spec, log, defaults, baseline, notices }: Settings) -> Result<Self> {
+    pub(crate) async fn start(
+        Settings { spec, log, defaults, baseline, reach, notices }: Settings,
+    ) -> Result<Self> {
         let mut command = std::process::Command::new(&spec.runtime.executable);
         command.arg(SUPERVISOR_ARGUMENT).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
@@ -103,17 +156,17 @@ impl Sandbox {
             }
             transport::send(&mut requests, &spec).await.map_err(|_| supervisor_lost())?;
             drop(spec);
-            let mut denials = Vec::new();
+            let mut reports = Vec::new();
             loop {
                 match messages.receive().await {
-                    Ok(Some(FromSupervisor::Ready(info))) => return Ok((info, denials)),
-                    Ok(Some(FromSupervisor::Denied(denial))) => denials.push(denial),
+                    Ok(Some(FromSupervisor::Ready(info))) => return Ok((info, reports)),
+                    Ok(Some(FromSupervisor::Report(report))) => reports.push(report),
                     Ok(Some(FromSupervisor::Ended(error))) => return Err(error),
                     _ => return Err(supervisor_lost()),
                 }
             }
         };
-        let (mut info, denials) = match booted.await {
+        let (mut info, reports) = match booted.await {
             Ok(booted) => booted,
             Err(error) => {
                 supervisor.end().await;
@@ -124,10 +177,19 @@ impl Sandbox {
         for notice in &info.notices {
             tracing::warn!("{notice}");
         }
-        let connection = Connection::new(Outbox::spawn(requests).0, denials);
+        let connection = Connection::new(Outbox::spawn(requests).0, reports);
         let baseline = Some(baseline).filter(|baseline| !baseline.is_empty());
         let listener = Some(tokio::spawn(connection.clone().listen(messages)));
-        Ok(Self { info, defaults, connection, listener, supervisor, baseline, protected_changes: Vec::new() })
+        Ok(Self {
+            info,
+            defaults,
+            connection,
+            listener,
+            supervisor,
+            baseline,
+            protected_changes: Vec::new(),
+            reach,
+        })
     }
 }
 

@@ -6,17 +6,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cloche_image::host;
-use cloche_policy::{Name, Policy, Rule};
-use cloche_protocol::control::{Limits, SandboxSpec, SecretSpec};
+use cloche_protocol::control::{Limits, SandboxSpec};
 use cloche_protocol::folder::Folder;
+use cloche_protocol::gateway::LogSpec;
 use cloche_workspace::{Baseline, OwnFiles, Plan};
 
 use crate::command::{self, Defaults};
-use crate::secret::Source;
-use crate::{Engine, Result, SandboxBuilder, Secret, find_runtime, invalid, quoted, read_small};
+use crate::policy_file::MachinePolicy;
+use crate::programs::Reach;
+use crate::secret::{self, Source};
+use crate::{Engine, Preset, Result, SandboxBuilder, find_runtime, invalid, network, quoted};
 
 const CPU_LIMIT: u32 = 32;
 const PID_LIMIT: u32 = 1 << 20;
+const LOG_SIZE_MIB: u32 = 32;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Settings {
@@ -24,6 +27,7 @@ pub struct Settings {
     pub log: Option<File>,
     pub defaults: Defaults,
     pub baseline: Baseline,
+    pub reach: Reach,
     pub notices: Vec<String>,
 }
 
@@ -38,25 +42,37 @@ impl SandboxBuilder {
             memory_mib: self.memory_mib.map(|mebibytes| checked_memory(mebibytes, engine)).transpose()?,
             pids: self.pids.map(checked_pids).transpose()?,
         };
-        let mut policy = self.policy()?;
-        let secrets = merged(&self.secrets)?;
-        let allowing = self.secrets.iter().filter(|secret| secret.allows).map(Secret::checked_hosts);
-        policy.allow_secret_hosts(&allowing.collect::<Result<Vec<_>>>()?.concat());
-
         let Plan { folders, implied, baseline } = self.folders()?;
+        let readable = folders.iter().map(|folder| folder.host.clone().into()).collect();
+        let reach = Reach { readable, writable: baseline.writable().into() };
+        check_machine_policy_is_safe(&reach)?;
+        let (policy, presets) = self.network.policy(&reach)?;
+        let mut gateway = self.network.gateway(policy, &presets)?;
+        gateway.secrets = secret::merged(&self.secrets, &reach)?;
+
         let notice =
             |path| format!("also mounted {}, read-only: it is the folder's git repository", quoted(path));
-        let notices = implied.into_iter().map(notice).collect();
+        let of_presets = presets.iter().flat_map(|preset| preset.notices.clone());
+        let notices = implied
+            .into_iter()
+            .map(notice)
+            .chain(of_presets)
+            .chain(network::proxy_notice(&gateway))
+            .collect();
         self.defaults.directory =
             self.workspace.as_ref().map(|workspace| workspace.request().place()).transpose()?.map(Into::into);
-        let env = command::checked_env(&self.whole_env(&folders)?)?;
+        let env = command::checked_env(&self.whole_env(&folders, &presets)?)?;
         if let Some((name, _)) =
-            env.iter().find(|(name, _)| secrets.iter().any(|secret| secret.name == *name))
+            env.iter().find(|(name, _)| self.secrets.iter().any(|secret| secret.name == *name))
         {
             let hint = "leave out the variable: the secret sets it to a placeholder";
             return Err(invalid(format!("`{name}` is both a variable and a secret"), hint));
         }
-        let read_ca = |path: &PathBuf| Ok((quoted(path), read_small(path, "the upstream CA")?.into()));
+        let (guest_timeout, runtime) =
+            (checked_patience(self.guest_timeout.unwrap_or(Duration::from_secs(30)))?, find_runtime()?);
+        let size_limit = u64::from(checked_log_size(self.log_size_mib.unwrap_or(LOG_SIZE_MIB))?) << 20;
+        let (log, path) = self.log.as_deref().map(open_log).transpose()?.unzip();
+        gateway.log = path.map(|path| LogSpec { path, size_limit });
         let spec = SandboxSpec {
             // A name that the image lacks fails when a command is run as it.
             owner: self
@@ -65,46 +81,20 @@ impl SandboxBuilder {
                 .as_deref()
                 .and_then(host::user)
                 .map_or((0, 0), |user| (user.uid, user.gid)),
-            upstream_cas: self.upstream_cas.iter().map(read_ca).collect::<Result<_>>()?,
-            guest_timeout: checked_patience(self.guest_timeout.unwrap_or(Duration::from_secs(30)))?,
-            runtime: find_runtime()?,
+            files: presets
+                .into_iter()
+                .flat_map(|preset| preset.files)
+                .map(|(path, text)| (path, text.into_bytes().into()))
+                .collect(),
+            guest_timeout,
+            runtime,
             engine,
             limits,
             folders,
-            policy,
-            secrets,
+            gateway,
             env,
-            has_log: self.log.is_some(),
         };
-        Ok(Settings {
-            spec,
-            log: self.log.as_deref().map(open_log).transpose()?,
-            defaults: self.defaults,
-            baseline,
-            notices,
-        })
-    }
-
-    pub(crate) fn policy(&self) -> Result<Policy> {
-        let mut policy = Policy {
-            allow: self
-                .allow
-                .iter()
-                .map(|rule| rule.parse().and_then(Rule::into_allow))
-                .collect::<Result<_, _>>()?,
-            deny: self.deny.iter().map(|rule| rule.parse()).collect::<Result<_, _>>()?,
-            ..Policy::default()
-        };
-        for (name, address) in &self.resolve {
-            let name = Name::from_unicode(name).map_err(|error| {
-                invalid(
-                    format!("cannot resolve {}: {error}", quoted(name)),
-                    "give one exact name: `api.test=127.0.0.1`",
-                )
-            })?;
-            policy.resolve.entry(name).or_default().push(*address);
-        }
-        Ok(policy)
+        Ok(Settings { spec, log, defaults: self.defaults, baseline, reach, notices })
     }
 
     fn folders(&self) -> Result<Plan> {
@@ -120,7 +110,7 @@ impl SandboxBuilder {
             &requests,
             &OwnFiles {
                 hidden,
-                inputs: self.upstream_cas.clone(),
+                inputs: self.network.upstream_cas.clone(),
                 policy: self.policy_file.clone(),
                 log: self.log.clone(),
             },
@@ -128,7 +118,7 @@ impl SandboxBuilder {
     }
 
     /// Later entries replace earlier ones.
-    fn whole_env(&self, folders: &[Folder]) -> Result<Vec<(String, OsString)>> {
+    fn whole_env(&self, folders: &[Folder], presets: &[Preset]) -> Result<Vec<(String, OsString)>> {
         let programs = cloche_workspace::program_folders(folders);
         let path = (!programs.is_empty())
             .then(|| Ok(("PATH".into(), format!("{}:{}", programs.join(":"), host::PATH).into())));
@@ -141,27 +131,23 @@ impl SandboxBuilder {
             })?;
             Ok((name.clone(), value))
         });
-        path.into_iter().chain(passed).chain(self.env.iter().cloned().map(Ok)).collect()
+        let of_presets = presets
+            .iter()
+            .flat_map(|preset| &preset.env)
+            .map(|(name, value)| Ok((name.clone(), value.into())));
+        path.into_iter().chain(of_presets).chain(passed).chain(self.env.iter().cloned().map(Ok)).collect()
     }
 }
 
-/// A secret that is given twice has the hosts of both.
-fn merged(secrets: &[Secret]) -> Result<Vec<SecretSpec>> {
-    let mut specs: Vec<SecretSpec> = Vec::new();
-    for secret in secrets {
-        let new = secret.spec()?;
-        match specs.iter_mut().find(|spec| spec.name == new.name) {
-            None => specs.push(new),
-            Some(spec) if spec.value == new.value => spec.hosts.extend(new.hosts),
-            Some(_) => {
-                return Err(invalid(
-                    format!("the secret `{}` has two values", new.name),
-                    "give each its own name",
-                ));
-            }
-        }
+/// It binds later sandboxes too, whether or not it exists yet.
+fn check_machine_policy_is_safe(reach: &Reach) -> Result<()> {
+    match MachinePolicy::path().filter(|path| !reach.writable.is_empty() && reach.can_write(path)) {
+        None => Ok(()),
+        Some(path) => Err(invalid(
+            format!("the guest could write the machine-wide policy {}", quoted(path)),
+            "mount that folder read-only, or a smaller one",
+        )),
     }
-    Ok(specs)
 }
 
 fn engine_from_env() -> Result<Option<Engine>> {
@@ -219,12 +205,19 @@ pub fn checked_memory(mebibytes: u32, engine: Option<Engine>) -> Result<u32> {
     Ok(mebibytes)
 }
 
-fn open_log(path: &Path) -> Result<File> {
+pub fn checked_log_size(mebibytes: u32) -> Result<u32> {
+    match mebibytes {
+        0 => Err(invalid("a log cannot be rotated at less than 1 MiB", "give a size such as `32M`")),
+        _ => Ok(mebibytes),
+    }
+}
+
+fn open_log(path: &Path) -> Result<(File, Option<PathBuf>)> {
     let unusable = |why: &str| {
         invalid(format!("the log cannot go to {}: {why}", quoted(path)), "name a file, or `/dev/stderr`")
     };
     if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|stdout| path == Path::new(stdout)) {
         return Err(unusable("stdout is the command's"));
     }
-    cloche_platform::files::open_log(path).map_err(|error| unusable(&error.to_string()))
+    cloche_platform::log_file::open(path).map_err(|error| unusable(&error.to_string()))
 }

@@ -1,50 +1,34 @@
-//! One connection of the guest's: decide, dial, and carry it in the way that its port calls for.
+//! One connection of the guest's: decide, dial, and carry it in the way that its host calls for.
 
 use std::io;
 use std::sync::Arc;
 
-use cloche_policy::{Denial, Host, Permit, Reason, Route};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use cloche_policy::{Denial, Host, Permit, Reason, Scrutiny, Traffic};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::log::{RequestFacts, Unlogged};
+use crate::Gateway;
+use crate::http::{self, Client, Version};
 use crate::net::{GuestStream, Incoming};
+use crate::splice::splice;
 use crate::tls::Greeting;
-use crate::upstream::{self, Unreached};
-use crate::{Gateway, http};
+use crate::upstream::{Unreached, Upstream, Way};
+use crate::visit::{Departure, Refusal, Visit};
 
-const COPY_BUFFER: usize = 32 << 10;
-
-/// What the guest is expected to speak.
-#[derive(Clone, Copy, Eq, PartialEq)]
-enum Protocol {
-    Http,
-    Tls,
-    /// Anything; the server may speak first.
-    Opaque,
-}
-
-/// An allowed and dialled connection. It is in the log by the time it is dropped.
-pub struct Visit {
-    pub gateway: Arc<Gateway>,
-    pub permit: Permit,
-    pub route: Route,
-    logged: bool,
-}
+const TLS_HANDSHAKE: u8 = 22;
 
 pub async fn serve(gateway: Arc<Gateway>, incoming: Incoming, host: Host, port: u16) {
-    let opened = open(&gateway, &host, port).await;
-    let protocol = match port {
-        80 => Protocol::Http,
-        443 => Protocol::Tls,
-        _ if gateway.secrets.bound_to(&host, port) => Protocol::Tls,
-        // A secret's port is known to speak HTTPS, so a refusal on it can be explained too.
-        _ if opened.is_err() && gateway.secrets.name_port(port) => Protocol::Tls,
-        _ => Protocol::Opaque,
-    };
-    let result = match opened {
-        Ok((visit, upstream)) => carry(visit, protocol, incoming.accept(), upstream).await,
-        Err(Some(denial)) => explain(gateway, protocol, incoming, host, denial).await,
+    let result = match open(&gateway, &host, port).await {
+        Ok((visit, upstream)) => {
+            let _departure = Departure(visit.clone());
+            tokio::select! {
+                // No byte passes after a change that forbids it.
+                biased;
+                denial = revoked(&visit) => Err(io::Error::other(visit.deny(denial, None).0.to_string())),
+                carried = async { carry(&visit, incoming.accept(), upstream).await } => carried,
+            }
+        }
+        Err(Some(denial)) => explain(&gateway, incoming, &host, Refusal::new(&gateway, denial, None)).await,
         Err(None) => Ok(()),
     };
     if let Err(error) = result {
@@ -53,13 +37,21 @@ pub async fn serve(gateway: Arc<Gateway>, incoming: Incoming, host: Host, port: 
 }
 
 /// Fails with the denial, or with `None` if the host is allowed but cannot be reached.
-async fn open(gateway: &Arc<Gateway>, host: &Host, port: u16) -> Result<(Visit, TcpStream), Option<Denial>> {
-    let permit = gateway.policy.decide(host, port)?;
+async fn open(
+    gateway: &Arc<Gateway>,
+    host: &Host,
+    port: u16,
+) -> Result<(Arc<Visit>, Upstream), Option<Denial>> {
+    let permit = gateway.state().policy.decide(host, port, Traffic::Dial)?;
     let attempt = Attempt(gateway, Some(&permit));
-    let reached = upstream::reach(&gateway.policy, &permit).await;
+    let reached = async {
+        let way = Way::find(gateway, &permit).await?;
+        Ok((way.dial(gateway, &permit).await?, way))
+    }
+    .await;
     attempt.settle();
     match reached {
-        Ok((route, stream)) => Ok((Visit { gateway: gateway.clone(), permit, route, logged: false }, stream)),
+        Ok((upstream, way)) => Ok((Visit::new(gateway.clone(), permit, way), upstream)),
         Err(Unreached::Denied(denial)) => Err(Some(denial)),
         Err(Unreached::Failed(error)) => {
             gateway.log.failed(&permit, None, &error);
@@ -85,108 +77,114 @@ impl Drop for Attempt<'_> {
     }
 }
 
-async fn carry(
-    mut visit: Visit,
-    protocol: Protocol,
-    mut guest: GuestStream,
-    mut upstream: TcpStream,
-) -> io::Result<()> {
-    let (gateway, host, port) = (visit.gateway.clone(), visit.permit.host().clone(), visit.permit.port());
-    let mut early = Vec::new();
-    match protocol {
-        Protocol::Http => return http::relay(guest, visit, upstream, false).await,
-        Protocol::Opaque => {}
-        Protocol::Tls => {
-            let greeting = Greeting::read(&mut guest).await?;
-            if let Err(detail) = greeting.agrees_with(&host) {
-                drop(upstream);
-                let denial = Denial::new(Reason::NameMismatch, &host, port).because(detail);
-                let refusal = visit.into_refusal(denial);
-                return http::refuse(greeting.terminate(guest, &gateway.authority, &host).await?, refusal)
-                    .await;
-            }
-            if gateway.secrets.bound_to(&host, port) {
-                let guest = greeting.terminate(guest, &gateway.authority, &host).await?;
-                return http::relay(guest, visit, upstream, true).await;
-            }
-            early = greeting.into_bytes();
+/// Resolves once the rules no longer allow what the connection carries.
+async fn revoked(visit: &Visit) -> Denial {
+    let mut states = visit.gateway.state.subscribe();
+    loop {
+        let state = states.borrow_and_update().clone();
+        if let Err(denial) = visit.check(&state) {
+            return denial;
         }
+        drop(state);
+        // The visit holds the sender, so this cannot fail.
+        let _ = states.changed().await;
     }
-    visit.allow(None).map_err(io::Error::other)?;
-    upstream.write_all(&early).await?;
+}
+
+async fn carry(visit: &Arc<Visit>, mut guest: GuestStream, upstream: Upstream) -> io::Result<()> {
+    let (gateway, host, port) = (&visit.gateway, visit.host(), visit.port());
+    let scrutiny = || gateway.state().scrutiny(&visit.permit);
+    let first = match port {
+        80 | 443 => guest.peek().await?,
+        _ if scrutiny() == Scrutiny::Never => Vec::new(),
+        _ => tokio::select! {
+            first = guest.peek() => first?,
+            true = greets_in_another_protocol(&upstream.stream) => return pass(visit, guest, upstream.stream, &[]).await,
+        },
+    };
+    if first.is_empty() {
+        let never_spoke = port == 443 || scrutiny() == Scrutiny::Always;
+        return if never_spoke {
+            guest.shutdown().await
+        } else {
+            pass(visit, guest, upstream.stream, &[]).await
+        };
+    }
+    let is_roomy = guest.is_roomy();
+    if port != 443 && (port == 80 || first[0] != TLS_HANDSHAKE) {
+        let may_be_http = port == 80 || http::may_begin_a_request(&first);
+        if !(http::has_a_request_line(&first) || (may_be_http && scrutiny() == Scrutiny::Always)) {
+            return pass(visit, guest, upstream.stream, &[]).await;
+        }
+        let client = Client::plain(upstream, Version::of_first_bytes(&first), is_roomy);
+        return http::relay(guest, visit.clone(), client).await;
+    }
+
+    let greeting = Greeting::read(&mut guest).await?;
+    let is_read = match scrutiny() {
+        Scrutiny::Always => true,
+        Scrutiny::IfHttp => !greeting.http_versions().is_empty(),
+        Scrutiny::Never => false,
+    };
+    match greeting.agrees_with(host) {
+        Err(detail) if is_read || port == 443 => {
+            drop(upstream);
+            let refusal = visit.deny(visit.denial(Reason::NameMismatch, detail), None);
+            refuse_over_tls(gateway, guest, greeting, host, refusal).await
+        }
+        _ if is_read => {
+            // The server chooses the version, so the guest speaks what it would have spoken directly.
+            let (client, version) = Client::secure(visit, upstream, greeting.http_versions(), is_roomy).await;
+            let guest = greeting.terminate(guest, &gateway.authority, host, version).await?;
+            http::relay(guest, visit.clone(), client).await
+        }
+        _ => pass(visit, guest, upstream.stream, &greeting.into_bytes()).await,
+    }
+}
+
+/// Of the servers that speak first, only one of HTTP/2 is waiting for HTTP.
+async fn greets_in_another_protocol(server: &TcpStream) -> bool {
+    const SETTINGS_FRAME: u8 = 4;
+    let mut first = [0; 9];
+    matches!(server.peek(&mut first).await, Ok(1..))
+        && !matches!(first, [0, 0, _, SETTINGS_FRAME, 0, 0, 0, 0, 0])
+}
+
+/// Carries a connection unread, if that is allowed. `early` has been read from the guest already.
+async fn pass(visit: &Visit, guest: GuestStream, mut upstream: TcpStream, early: &[u8]) -> io::Result<()> {
+    match visit.go_opaque() {
+        Ok(permit) => visit.allow(&permit, None).map_err(io::Error::other)?,
+        Err(denial) => return Err(io::Error::other(visit.deny(denial, None).0.to_string())),
+    }
+    upstream.write_all(early).await?;
     splice(guest, upstream).await
 }
 
-async fn splice(mut guest: impl AsyncRead + AsyncWrite + Unpin, upstream: TcpStream) -> io::Result<()> {
-    /// Passes on a reset as a reset, so that a cut upload cannot look complete.
-    struct ResetUnlessDone(Option<TcpStream>);
-    impl Drop for ResetUnlessDone {
-        fn drop(&mut self) {
-            let _ = self.0.as_ref().map(TcpStream::set_zero_linger);
-        }
+/// Answers with a 403 on a port that is known to speak HTTP. Any other is reset.
+async fn explain(gateway: &Gateway, incoming: Incoming, host: &Host, refusal: Refusal) -> io::Result<()> {
+    let port = refusal.0.port;
+    if !gateway.state().policy.expects_http_on(port) && !gateway.state().secrets.name_port(port) {
+        return Ok(());
     }
-    let mut guard = ResetUnlessDone(None);
-    tokio::io::copy_bidirectional_with_sizes(&mut guest, guard.0.insert(upstream), COPY_BUFFER, COPY_BUFFER)
-        .await?;
-    guard.0 = None;
-    Ok(())
-}
-
-async fn explain(
-    gateway: Arc<Gateway>,
-    protocol: Protocol,
-    incoming: Incoming,
-    host: Host,
-    denial: Denial,
-) -> io::Result<()> {
-    let refusal = Refusal::new(&gateway, denial);
-    match protocol {
-        Protocol::Opaque => Ok(()),
-        Protocol::Http => http::refuse(incoming.accept(), refusal).await,
-        Protocol::Tls => {
-            let mut guest = incoming.accept();
+    let mut guest = incoming.accept();
+    match &guest.peek().await?[..] {
+        [] => guest.shutdown().await,
+        [TLS_HANDSHAKE, ..] => {
             let greeting = Greeting::read(&mut guest).await?;
-            http::refuse(greeting.terminate(guest, &gateway.authority, &host).await?, refusal).await
+            refuse_over_tls(gateway, guest, greeting, host, refusal).await
         }
+        first => http::refuse(guest, Version::of_first_bytes(first), refusal).await,
     }
 }
 
-/// A denial that is already in the log, and has only to be told to the guest.
-pub struct Refusal(pub Denial);
-
-impl Refusal {
-    fn new(gateway: &Gateway, denial: Denial) -> Self {
-        gateway.log.deny(&denial, None);
-        Self(denial)
-    }
-}
-
-impl Visit {
-    pub fn allow(&mut self, request: Option<&RequestFacts>) -> Result<(), Unlogged> {
-        self.logged = true;
-        self.gateway.log.allow(&self.permit, request)
-    }
-
-    pub fn failed(&mut self, request: &RequestFacts, error: &io::Error) {
-        self.logged = true;
-        self.gateway.log.failed(&self.permit, Some(request), error);
-    }
-
-    pub fn deny(&mut self, denial: Denial, request: Option<&RequestFacts>) -> Refusal {
-        self.logged = true;
-        self.gateway.log.deny(&denial, request);
-        Refusal(denial)
-    }
-
-    fn into_refusal(mut self, denial: Denial) -> Refusal {
-        self.deny(denial, None)
-    }
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        if !self.logged {
-            let _ = self.allow(None);
-        }
-    }
+async fn refuse_over_tls(
+    gateway: &Gateway,
+    guest: GuestStream,
+    greeting: Greeting,
+    host: &Host,
+    refusal: Refusal,
+) -> io::Result<()> {
+    let name = http::plainest(greeting.http_versions());
+    let version = Version::of_alpn(name.as_deref());
+    http::refuse(greeting.terminate(guest, &gateway.authority, host, name).await?, version, refusal).await
 }

@@ -1,14 +1,14 @@
 //! The decision log: one JSON object a line.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, Write};
+use std::io;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use cloche_platform::files::LogFile;
-use cloche_policy::{Denial, Permit, Reason};
+use cloche_platform::log_file::LogFile;
+use cloche_policy::{Denial, Permit, Reason, printable};
+use cloche_protocol::gateway::{Decision, Report, Warning};
 use cloche_protocol::{Error, ErrorCode};
-use serde::Serialize;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 
@@ -17,33 +17,32 @@ use crate::lock;
 /// Denials cost the guest nothing, so only this many of a reason a second are written, after a burst.
 const DENIALS_A_SECOND: u32 = 100;
 const DENIAL_BURST: u32 = 2000;
-/// The most distinct denials of one reason that the owner is told of.
+/// The most distinct warnings, or denials of one reason, that the owner is told of.
 const REPORTED_LIMIT: usize = 256;
 
 pub struct Log {
     sandbox: String,
     state: Mutex<State>,
-    denials: mpsc::UnboundedSender<Denial>,
+    reports: mpsc::UnboundedSender<Report>,
     broken: Notify,
 }
 
+#[derive(Default)]
 struct State {
     file: Option<LogFile>,
+    is_followed: bool,
     failure: Option<io::Error>,
     reported: HashMap<Reason, HashSet<Denial>>,
-    /// When the lines of each kind will have been paid for, so that a flood of one hides no other.
-    /// `None` is for hosts that could not be reached.
-    paid_until: HashMap<Option<Reason>, Instant>,
+    warned: HashSet<Warning>,
+    /// When the lines of each reason will have been paid for, so that a flood of one hides no other.
+    paid_until: HashMap<Reason, Instant>,
     dropped: u64,
 }
 
 /// What is known of an HTTP request.
-#[derive(Default, Serialize)]
 pub struct RequestFacts {
     pub method: String,
-    /// Without the query, which may hold credentials of the guest's own.
     pub path: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
 }
 
@@ -52,73 +51,48 @@ pub struct RequestFacts {
 #[error("the decision log cannot be written")]
 pub struct Unlogged;
 
-#[derive(Serialize)]
-struct Line<'a> {
-    time: String,
-    sandbox: &'a str,
-    #[serde(flatten)]
-    verdict: Verdict<'a>,
-    #[serde(flatten)]
-    request: Option<&'a RequestFacts>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "decision", rename_all = "snake_case")]
-enum Verdict<'a> {
-    Allow {
-        host: String,
-        port: u16,
-        reason: &'static str,
-        rule: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        error: Option<String>,
-    },
-    Deny {
-        host: &'a str,
-        port: u16,
-        reason: Reason,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        rule: Option<&'a str>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        detail: Option<&'a str>,
-    },
-}
-
 impl Log {
-    pub fn new(sandbox: String, file: Option<LogFile>, denials: mpsc::UnboundedSender<Denial>) -> Self {
-        let state =
-            State { file, failure: None, reported: HashMap::new(), paid_until: HashMap::new(), dropped: 0 };
-        Self { sandbox, state: Mutex::new(state), denials, broken: Notify::new() }
+    pub fn new(sandbox: String, file: Option<LogFile>, reports: mpsc::UnboundedSender<Report>) -> Self {
+        Self {
+            sandbox,
+            state: Mutex::new(State { file, ..State::default() }),
+            reports,
+            broken: Notify::new(),
+        }
+    }
+
+    pub fn follow(&self) {
+        lock(&self.state).is_followed = true;
     }
 
     pub fn allow(&self, permit: &Permit, request: Option<&RequestFacts>) -> Result<(), Unlogged> {
-        self.write(&mut lock(&self.state), Verdict::allow(permit, None), request)
+        self.write(&mut lock(&self.state), || self.allowed(permit, request))
     }
 
     /// Records that what was allowed could not be reached.
     pub fn failed(&self, permit: &Permit, request: Option<&RequestFacts>, error: &io::Error) {
-        let mut state = lock(&self.state);
-        if self.affords(&mut state, None) {
-            let _ = self.write(&mut state, Verdict::allow(permit, Some(error.to_string())), request);
-        }
+        self.write_if_afforded(Reason::AllowRule, || {
+            let mut line = self.allowed(permit, request);
+            line.error = Some(printable(error.to_string().as_bytes(), 400));
+            line
+        });
     }
 
     pub fn deny(&self, denial: &Denial, request: Option<&RequestFacts>) {
-        let mut state = lock(&self.state);
-        let reported = state.reported.entry(denial.reason).or_default();
-        if reported.len() < REPORTED_LIMIT && reported.insert(denial.clone()) {
-            let _ = self.denials.send(denial.clone());
+        if is_news(lock(&self.state).reported.entry(denial.reason).or_default(), denial) {
+            let _ = self.reports.send(Report::Denied(denial.clone()));
         }
-        if !self.affords(&mut state, Some(denial.reason)) {
-            return;
+        self.write_if_afforded(denial.reason, || {
+            let mut line = self.line(denial.reason, denial.host.clone(), denial.port, request);
+            (line.rule, line.detail) = (denial.rule.clone(), denial.detail.clone());
+            line
+        });
+    }
+
+    pub fn warn(&self, warning: Warning) {
+        if is_news(&mut lock(&self.state).warned, &warning) {
+            let _ = self.reports.send(Report::Warned(warning));
         }
-        let Denial { host, port, reason, rule, detail, .. } = denial;
-        let (rule, detail) = (rule.as_deref(), detail.as_deref());
-        let _ = self.write(
-            &mut state,
-            Verdict::Deny { host, port: *port, reason: *reason, rule, detail },
-            request,
-        );
     }
 
     /// Resolves once a write has failed.
@@ -139,64 +113,67 @@ impl Log {
         })
     }
 
-    fn affords(&self, state: &mut State, kind: Option<Reason>) -> bool {
+    fn allowed(&self, permit: &Permit, request: Option<&RequestFacts>) -> Decision {
+        let mut line = self.line(Reason::AllowRule, permit.host().to_string(), permit.port(), request);
+        line.rule = Some(permit.rule().to_string());
+        line
+    }
+
+    fn line(&self, reason: Reason, host: String, port: u16, request: Option<&RequestFacts>) -> Decision {
+        let mut line = Decision::new(&self.sandbox, reason, host, port);
+        if let Some(RequestFacts { method, path, secrets }) = request {
+            (line.method, line.path, line.secrets) =
+                (Some(method.clone()), Some(path.clone()), secrets.clone());
+        }
+        line
+    }
+
+    fn write_if_afforded(&self, reason: Reason, line: impl FnOnce() -> Decision) {
+        let mut state = lock(&self.state);
         let (now, price) = (Instant::now(), Duration::from_secs(1) / DENIALS_A_SECOND);
-        let paid_until = state.paid_until.entry(kind).or_insert(now);
+        let paid_until = state.paid_until.entry(reason).or_insert(now);
         if *paid_until + price > now + price * DENIAL_BURST {
             state.dropped += 1;
-            return false;
+            return;
         }
         *paid_until = now.max(*paid_until) + price;
-        self.admit_gap(state);
-        true
+        self.admit_gap(&mut state);
+        let _ = self.write(&mut state, line);
     }
 
     fn admit_gap(&self, state: &mut State) {
-        if state.dropped > 0 {
-            let detail =
-                format!("{} refusals came too fast to be logged", std::mem::take(&mut state.dropped));
-            let gap = Verdict::Deny {
-                host: "",
-                port: 0,
-                reason: Reason::LimitReached,
-                rule: None,
-                detail: Some(&detail),
-            };
-            let _ = self.write(state, gap, None);
+        if let dropped @ 1.. = std::mem::take(&mut state.dropped) {
+            let gap =
+                || Decision::gap(&self.sandbox, format!("{dropped} refusals came too fast to be logged"));
+            let _ = self.write(state, gap);
         }
     }
 
-    fn write(
-        &self,
-        state: &mut State,
-        verdict: Verdict,
-        request: Option<&RequestFacts>,
-    ) -> Result<(), Unlogged> {
+    fn write(&self, state: &mut State, line: impl FnOnce() -> Decision) -> Result<(), Unlogged> {
         if state.failure.is_some() {
             return Err(Unlogged);
         }
-        if state.file.is_none() && !tracing::enabled!(tracing::Level::DEBUG) {
+        if state.file.is_none() && !state.is_followed && !tracing::enabled!(tracing::Level::DEBUG) {
             return Ok(());
         }
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let line = Line { time, sandbox: &self.sandbox, verdict, request };
-        let line = serde_json::to_string(&line).map_err(|_| Unlogged)?;
-        tracing::debug!("{line}");
+        let decision = line();
+        let text = serde_json::to_string(&decision).map_err(|_| Unlogged)?;
+        tracing::debug!("{text}");
         // One write for a line, so that sandboxes can share a file.
-        state.failure = state.file.as_mut().and_then(|file| file.write_all((line + "\n").as_bytes()).err());
+        state.failure = state.file.as_ref().and_then(|file| file.append((text + "\n").as_bytes()).err());
         if state.failure.is_some() {
             self.broken.notify_one();
             return Err(Unlogged);
+        }
+        if state.is_followed {
+            let _ = self.reports.send(Report::Decided(decision));
         }
         Ok(())
     }
 }
 
-impl Verdict<'_> {
-    fn allow(permit: &Permit, error: Option<String>) -> Self {
-        let (host, rule) = (permit.host().to_string(), permit.rule().to_string());
-        Self::Allow { host, port: permit.port(), reason: "allow_rule", rule, error }
-    }
+fn is_news<T: Clone + Eq + std::hash::Hash>(known: &mut HashSet<T>, item: &T) -> bool {
+    known.len() < REPORTED_LIMIT && known.insert(item.clone())
 }
 
 #[cfg(test)]
@@ -207,7 +184,7 @@ mod tests {
     async fn a_flood_of_denials_is_bounded_and_counted() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let (sender, reported) = mpsc::unbounded_channel();
-        let log = Log::new("s".into(), Some(LogFile(file.reopen().unwrap())), sender);
+        let log = Log::new("s".into(), Some(LogFile::new(file.reopen().unwrap(), None)), sender);
         for port in 1..=5000 {
             log.deny(&Denial::new(Reason::NoMatchingRule, &"a.test".parse().unwrap(), port), None);
         }

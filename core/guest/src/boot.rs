@@ -142,6 +142,13 @@ fn folder(path: &str, mode: u32) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(mode).create(path).step(format_args!("create {path}"))
 }
 
+/// The old file is removed first, so that no link of a command's is followed to one of the agent's.
+pub fn replace_file(path: &str, contents: ByteBuf, kernel: &Kernel) -> io::Result<()> {
+    folder(path.rsplit_once('/').map_or("/", |(parent, _)| parent), 0o755)?;
+    let _ = fs::remove_file(path);
+    create(path, &Entry::File(contents), kernel)
+}
+
 fn create(path: &str, entry: &Entry, kernel: &Kernel) -> io::Result<()> {
     match entry {
         Entry::Folder { mode, owner: owner @ 1.. } if matches!(kernel, Kernel::Own) => {

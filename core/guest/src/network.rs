@@ -4,7 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use cloche_protocol::network::{GATEWAY, GUEST, NETMASK};
+use cloche_protocol::network::{GATEWAY, GUEST, MTU, NETMASK};
 use libc::{__c_anonymous_ifr_ifru as Setting, ifreq, rtentry, sockaddr};
 use rustix::net::{AddressFamily, SocketType};
 
@@ -14,9 +14,12 @@ pub fn configure() -> io::Result<()> {
     // The gateway speaks IPv4 only, so the card need not look for IPv6 neighbours. A host's kernel
     // may have no IPv6 at all.
     let _ = std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
+    // So that a published port reaches a server that listens on loopback.
+    std::fs::write("/proc/sys/net/ipv4/conf/eth0/route_localnet", "1").step("route to loopback")?;
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("open a socket")?;
     let up = Setting { ifru_flags: libc::IFF_UP as i16 };
     set(&socket, "lo", libc::SIOCSIFFLAGS, up).step("bring up lo")?;
+    set(&socket, "eth0", libc::SIOCSIFMTU, Setting { ifru_mtu: MTU as i32 }).step("set the MTU")?;
     set(&socket, "eth0", libc::SIOCSIFADDR, Setting { ifru_addr: address(GUEST) }).step("set the address")?;
     set(&socket, "eth0", libc::SIOCSIFNETMASK, Setting { ifru_addr: address(NETMASK) })
         .step("set the netmask")?;

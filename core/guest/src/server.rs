@@ -91,6 +91,11 @@ impl Server {
         while let Some(message) = self.link.next_message()? {
             match message {
                 ToAgent::Ping => self.link.send(&FromAgent::Pong),
+                ToAgent::Write { path, contents } => {
+                    if let Err(error) = crate::boot::replace_file(&path, contents, &self.kernel) {
+                        eprintln!("cannot write {path}: {error}");
+                    }
+                }
                 ToAgent::Command(id, ToCommand::Start(spec)) => {
                     let answer = match Command::start(id, &spec, &self.env, &self.kernel) {
                         Ok(command) => {

@@ -1,10 +1,12 @@
 //! The `host` image: this machine's `/usr`, and a generated root around it.
 //!
 //! Of the host's `/etc` it takes only what programs in `/usr` cannot do without: the alternatives,
-//! the linker's cache, the names of protocols and ports, and the CA certificates.
+//! the linker's cache, the names of protocols and ports, Java's settings, and the CA certificates.
 
 use std::fs;
 use std::path::Path;
+
+use cloche_platform::files::is_public;
 
 use cloche_platform::machine::{SYSTEM_FOLDER, SYSTEM_LINKS, guest_bytes};
 use cloche_protocol::agent::Entry;
@@ -18,6 +20,23 @@ pub const HOSTNAME: &str = "cloche";
 const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 const EXTRA_CERTIFICATES: &str = "/etc/ssl/certs/cloche.pem";
+
+/// Where Debian's JDKs look.
+pub const JAVA_TRUST_STORE: &str = "/etc/ssl/certs/java/cacerts";
+/// What a distribution's JDK cannot start or speak TLS without, under its folder in `/etc`.
+const JAVA_SETTINGS: [&str; 11] = [
+    "jvm-amd64.cfg",
+    "logging.properties",
+    "net.properties",
+    "security/java.security",
+    "security/java.policy",
+    "security/default.policy",
+    "security/blocked.certs",
+    "security/nss.cfg",
+    "security/policy/unlimited/default_US_export.policy",
+    "security/policy/unlimited/default_local.policy",
+    "jaxp.properties",
+];
 
 const FOLDERS: [(&str, u32); 18] = [
     ("/dev/shm", 0o1777),
@@ -101,8 +120,7 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
     add("/etc/nsswitch.conf", text("passwd: files\ngroup: files\nhosts: files dns\n"));
     add(EXTRA_CERTIFICATES, text(certificates));
 
-    let bundle = BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
-    add(BUNDLES[0], Entry::File([certificates.as_bytes(), &bundle].concat().into()));
+    add(BUNDLES[0], Entry::File(bundle(certificates).into()));
     for path in ["/etc/ld.so.cache", "/etc/protocols", "/etc/services"] {
         if let Ok(contents) = fs::read(path) {
             add(path, Entry::File(contents.into()));
@@ -117,13 +135,55 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
             add(name, Entry::Link(guest_bytes(target.as_os_str()).into()));
         }
     }
+    files.extend(java_settings());
+    files
+}
+
+/// The host's CA bundle, after `certificates`.
+pub fn bundle(certificates: &str) -> Vec<u8> {
+    [certificates.as_bytes(), &BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default()]
+        .concat()
+}
+
+fn java_settings() -> Vec<(String, Entry)> {
+    let names = fs::read_dir("/etc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    let mut files = Vec::new();
+    for jdk in names.filter(|name| name.starts_with("java-")) {
+        files
+            .push((format!("/etc/{jdk}/security/policy/unlimited"), Entry::Folder { mode: 0o755, owner: 0 }));
+        for path in JAVA_SETTINGS.map(|name| format!("/etc/{jdk}/{name}")) {
+            let Some(text) =
+                fs::metadata(&path).ok().filter(is_public).and_then(|_| fs::read_to_string(&path).ok())
+            else {
+                continue;
+            };
+            // Comments are most of their bytes.
+            let lines =
+                text.split_inclusive('\n').filter(|line| !line.starts_with('#') && !line.contains("proxy"));
+            files.push((path, Entry::File(ByteBuf::from(lines.collect::<String>()))));
+        }
+    }
     files
 }
 
 /// The variables that every command starts with.
 pub fn env() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let bundle_variables =
-        ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT"];
+    let bundle_variables = [
+        "SSL_CERT_FILE",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+        "REQUESTS_CA_BUNDLE",
+        "PIP_CERT",
+        "AWS_CA_BUNDLE",
+        "CARGO_HTTP_CAINFO",
+        "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+        "HTTPLIB2_CA_CERTS",
+        "DENO_CERT",
+    ];
     let others = [("PATH", PATH), ("LANG", "C.UTF-8"), ("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES)];
     bundle_variables.map(|name| (name, BUNDLES[0])).into_iter().chain(others)
 }

@@ -4,19 +4,28 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Rule, printable};
+use crate::path::Reading;
+use crate::{Host, Request, Rule, printable};
 
-/// A stable code for a denial.
+/// The longest rule that a denial suggests.
+const RULE_LIMIT: usize = 600;
+
+/// A stable code for a decision. All but the first are denials.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {
+    AllowRule,
     NoMatchingRule,
     DenyRule,
     InvalidHost,
+    InvalidPath,
+    InvalidRequest,
+    OverrideHeader,
     NameMismatch,
     PrivateAddress,
     SecretHostMismatch,
+    SecretUnavailable,
     UnsupportedProtocol,
     UnmaskableResponse,
     LimitReached,
@@ -34,16 +43,42 @@ pub struct Denial {
     pub rule: Option<String>,
     /// What exactly was wrong, where the reason does not tell.
     pub detail: Option<String>,
+    /// `METHOD /PATH`, if the host is allowed but this request is not.
+    pub request: Option<String>,
+    /// The rules that would allow that request.
+    missing_rules: Box<[String]>,
 }
 
 impl Denial {
     pub fn new(reason: Reason, host: &Host, port: u16) -> Self {
-        Self { reason, host: host.to_string(), port, rule: None, detail: None }
+        Self { reason, host: host.to_string(), ..Self::invalid_host(b"", port) }
     }
 
     /// A denial of something that is no valid host.
     pub fn invalid_host(raw: &[u8], port: u16) -> Self {
-        Self { reason: Reason::InvalidHost, host: printable(raw, 253), port, rule: None, detail: None }
+        let (reason, host) = (Reason::InvalidHost, printable(raw, 253));
+        Self { reason, host, port, rule: None, detail: None, request: None, missing_rules: Box::default() }
+    }
+
+    /// A denial of a request, some of whose readings no rule allows.
+    pub(crate) fn unmatched(host: &Host, port: u16, request: &Request, readings: &[&Reading]) -> Self {
+        // The guest chose the method and the path, so a rule is offered only if it is about them alone.
+        let rule_for = |reading: &&Reading| {
+            let path = if matches!(host, Host::Name(_)) { reading.literal()? } else { String::new() };
+            let text = format!("{} {}{path}", request.listed_as(), place(host, port));
+            let rule = text.parse().and_then(Rule::into_allow).ok().filter(|_| text.len() <= RULE_LIMIT)?;
+            rule.allows_request(request, reading).then_some(text)
+        };
+        let mut missing_rules: Vec<_> =
+            readings.iter().map(rule_for).collect::<Option<_>>().unwrap_or_default();
+        missing_rules.sort();
+        missing_rules.dedup();
+        Self { missing_rules: missing_rules.into(), ..Self::new(Reason::NoMatchingRule, host, port) }
+    }
+
+    pub(crate) fn of(self, request: &Request) -> Self {
+        let (method, path) = (request.listed_as().as_bytes(), request.path().as_bytes());
+        Self { request: Some(format!("{} {}", printable(method, 32), printable(path, 200))), ..self }
     }
 
     pub(crate) fn by_rule(host: &Host, port: u16, rule: &Rule) -> Self {
@@ -57,32 +92,46 @@ impl Denial {
     /// The flag of `cloche run`, quoted for a shell, that would allow this; if one would.
     pub fn allowing_flag(&self) -> Option<String> {
         let host: Host = self.host.parse().ok()?;
-        let (flag, value) = match (self.reason, &host) {
-            (Reason::PrivateAddress, Host::Name(name)) => ("--resolve", format!("{name}=ADDRESS")),
-            (Reason::NoMatchingRule, Host::Name(name))
-                if matches!(self.port, 80 | 443) && !name.is_host_internal() =>
-            {
-                ("--allow", name.to_string())
-            }
+        let (flag, values) = match (self.reason, &host) {
+            _ if self.request.is_some() => ("--allow", self.missing_rules.to_vec()),
+            (Reason::PrivateAddress, Host::Name(name)) => ("--resolve", vec![format!("{name}=ADDRESS")]),
             (Reason::NoMatchingRule | Reason::PrivateAddress, _) => {
-                ("--allow", format!("{host}:{}", self.port))
+                ("--allow", vec![place(&host, self.port)])
             }
             _ => return None,
         };
-        Some(format!("{flag} {}", shlex::try_quote(&value).ok()?))
+        let flags = values.iter().map(|value| Some(format!("{flag} {}", shlex::try_quote(value).ok()?)));
+        Some(flags.collect::<Option<Vec<_>>>()?.join(" ")).filter(|flags| !flags.is_empty())
+    }
+}
+
+/// A host and port, as briefly as a rule can name them.
+fn place(host: &Host, port: u16) -> String {
+    match host {
+        Host::Name(name) if matches!(port, 80 | 443) && !name.is_host_internal() => name.to_string(),
+        _ => format!("{host}:{port}"),
     }
 }
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (method, path) = self.request.as_ref().and_then(|request| request.split_once(' ')).unzip();
+        if let Some(method) = method {
+            write!(f, "{method} ")?;
+        }
         f.write_str(&self.host)?;
         if self.port != 0 {
-            write!(f, ":{}", self.port)?;
+            write!(f, ":{}{}", self.port, path.unwrap_or_default())?;
         }
         let why = match self.reason {
+            Reason::AllowRule => "a rule allows it",
             Reason::NoMatchingRule => "no rule allows it",
             Reason::DenyRule => "a deny rule covers it",
             Reason::InvalidHost => "it is not a valid host",
+            Reason::InvalidPath => "a request rule cannot vouch for it",
+            Reason::InvalidRequest => "it is not valid HTTP",
+            Reason::OverrideHeader => "a header overrides its method or path",
+            Reason::SecretUnavailable => "its secret cannot be used",
             Reason::NameMismatch => "the request names another host than the connection",
             Reason::PrivateAddress => "its address is private, special or this machine's own",
             Reason::SecretHostMismatch => "the request carries a secret that is not bound to it",

@@ -4,13 +4,16 @@
 
 mod decision;
 mod host;
+mod path;
 mod policy;
+mod request;
 mod rule;
 mod special;
 mod text;
 
 pub use decision::{Denial, Reason};
 pub use host::{Host, HostError, Name};
-pub use policy::{Permit, Policy, Route};
+pub use policy::{Permit, Policy, Route, Scrutiny, Traffic};
+pub use request::Request;
 pub use rule::{Rule, RuleError, SecretHost};
 pub use text::printable;

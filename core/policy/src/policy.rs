@@ -6,18 +6,43 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Denial, Host, Name, Reason, Rule, SecretHost, special};
+use crate::{Denial, Host, Name, Reason, Request, Rule, SecretHost, special};
 
 /// What a sandbox may reach. The default allows nothing.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Policy {
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
+    /// The machine-wide policy's denies, which no sandbox can revoke.
+    pub machine_deny: Vec<Rule>,
     /// Addresses to dial for a name, private or not. They allow nothing.
     pub resolve: BTreeMap<Name, Vec<IpAddr>>,
+    /// The hosts that the user's own package clients use, which may have private addresses.
+    pub mirrors: Vec<Rule>,
+    /// Whether TLS is terminated even where no rule or secret needs that.
+    pub inspect: bool,
 }
 
-/// Proof that the rules allow a host and port. Only [`Policy::decide`] makes one.
+/// What is to be sent to a host.
+#[derive(Clone, Copy, Debug)]
+pub enum Traffic<'a> {
+    /// Nothing yet: the host may be dialled if anything could be sent to it.
+    Dial,
+    /// Bytes that the gateway does not read.
+    Opaque,
+    Request(&'a Request),
+}
+
+/// Whether a connection's requests are read.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Scrutiny {
+    Never,
+    /// If it turns out to be HTTP. No rule depends on it.
+    IfHttp,
+    Always,
+}
+
+/// Proof that the rules allow some traffic to a host and port. Only [`Policy::decide`] makes one.
 #[derive(Clone, Debug)]
 pub struct Permit {
     host: Host,
@@ -30,23 +55,69 @@ pub struct Permit {
 pub struct Route(Vec<SocketAddr>);
 
 impl Policy {
-    /// Decides on a connection. A deny always wins.
-    pub fn decide(&self, host: &Host, port: u16) -> Result<Permit, Denial> {
-        if let Some(rule) = self.deny.iter().find(|rule| rule.denies(host, port)) {
-            return Err(Denial::by_rule(host, port, rule));
+    /// The one decision. A deny always wins.
+    pub fn decide(&self, host: &Host, port: u16, traffic: Traffic<'_>) -> Result<Permit, Denial> {
+        let denying: Vec<_> = self.denies().filter(|rule| rule.covers(host, port)).collect();
+        if let Some(rule) = denying.iter().find(|rule| !rule.is_about_requests()) {
+            return Err(self.denial_by(rule, host, port));
         }
-        let range = match host {
-            Host::Address(address) => special::range_of(*address),
-            Host::Name(_) => None,
+        let allowing = self.allowing(host, port)?;
+        let whole_host = allowing.iter().copied().find(|rule| !rule.is_about_requests());
+        let denial = |reason| Denial::new(reason, host, port);
+        let rule = match (traffic, whole_host, denying.first()) {
+            (Traffic::Dial, ..) => whole_host.unwrap_or(allowing[0]),
+            (Traffic::Request(request), ..) if request.method().eq_ignore_ascii_case("CONNECT") => {
+                return Err(denial(Reason::UnsupportedProtocol).because("CONNECT"));
+            }
+            (_, Some(rule), None) => rule,
+            (Traffic::Opaque, _, Some(rule)) => {
+                let why = format!("`{rule}` needs its requests read, and it is not HTTP");
+                return Err(self.denial_by(rule, host, port).because(why));
+            }
+            (Traffic::Opaque, None, None) => {
+                return Err(denial(Reason::NoMatchingRule).because("only HTTP requests are allowed there"));
+            }
+            (Traffic::Request(request), ..) => self
+                .request_rule(request, &allowing, &denying, host, port)
+                .map_err(|denial| denial.of(request))?,
         };
-        let mut matching = self.allow.iter().filter(|rule| rule.allows(host, port)).peekable();
-        let reason = if matching.peek().is_some() { Reason::PrivateAddress } else { Reason::NoMatchingRule };
-        // The narrowest address rule is the one that can vouch for one of the host's own addresses.
-        matching
-            .filter(|rule| range.is_none_or(|range| lies_inside(rule, range)))
-            .min_by_key(|rule| std::cmp::Reverse(rule.network().map(|network| network.prefix_len())))
-            .map(|rule| Permit { host: host.clone(), port, rule: rule.clone() })
-            .ok_or_else(|| Denial::new(reason, host, port))
+        Ok(Permit { host: host.clone(), port, rule: rule.clone() })
+    }
+
+    /// Whether requests to a permitted host are read.
+    pub fn scrutiny(&self, Permit { host, port, .. }: &Permit) -> Scrutiny {
+        let has_request_rule =
+            self.allow.iter().any(|rule| rule.is_about_requests() && rule.opens(host, *port));
+        if *port == 80 || (self.inspect && *port == 443) || self.decide(host, *port, Traffic::Opaque).is_err()
+        {
+            Scrutiny::Always
+        } else if self.inspect || has_request_rule {
+            Scrutiny::IfHttp
+        } else {
+            Scrutiny::Never
+        }
+    }
+
+    /// Whether any host's requests are read.
+    pub fn reads_requests(&self) -> bool {
+        self.inspect || self.allow.iter().chain(self.denies()).any(Rule::is_about_requests)
+    }
+
+    /// Whether this port is known to speak HTTP, so that a refusal on it can be explained.
+    pub fn expects_http_on(&self, port: u16) -> bool {
+        matches!(port, 80 | 443)
+            || self
+                .allow
+                .iter()
+                .chain(self.denies())
+                .any(|rule| rule.is_about_requests() && rule.only_port() == Some(port))
+    }
+
+    /// A rule that denies addresses on this port, if there is one.
+    pub fn address_deny(&self, port: u16) -> Option<&Rule> {
+        self.denies().find(|rule| {
+            rule.network().is_some_and(|network| rule.covers(&Host::Address(network.addr()), port))
+        })
     }
 
     /// The addresses of a permitted host, if they are known without a look-up.
@@ -62,19 +133,18 @@ impl Policy {
     /// Guards the addresses `found` for a permitted host. `own` are this machine's.
     pub fn route(&self, permit: &Permit, found: &[IpAddr], own: &[IpAddr]) -> Result<Route, Denial> {
         let Permit { host, port, .. } = permit;
-        for address in found {
-            let address = Host::Address(*address);
-            let denies = |rule: &&Rule| rule.network().is_some() && rule.denies(&address, *port);
-            if let Some(rule) = self.deny.iter().find(denies) {
-                return Err(Denial::by_rule(host, *port, rule));
-            }
-        }
+        self.check_addresses(permit, found.iter().copied())?;
         let fixed = self.fixed_addresses(permit).unwrap_or_default();
+        let is_mirror = self.mirrors.iter().any(|rule| rule.opens(host, *port));
         let may_dial = |address: &&IpAddr| {
             let public = special::range_of(**address).is_none();
             let ours = own.contains(&special::unwrapped(**address));
             match host {
-                Host::Name(_) => fixed.contains(address) || (public && !ours),
+                Host::Name(_) => {
+                    fixed.contains(address)
+                        || (public && !ours)
+                        || (is_mirror && !special::is_metadata(**address))
+                }
                 Host::Address(_) => {
                     fixed.contains(address)
                         && (!(public && ours) || lies_inside(&permit.rule, (**address).into()))
@@ -88,14 +158,83 @@ impl Policy {
         Ok(Route(passed))
     }
 
+    /// Whether a route that an earlier policy made still passes.
+    pub fn check_route(&self, permit: &Permit, route: &Route) -> Result<(), Denial> {
+        self.check_addresses(permit, route.0.iter().map(SocketAddr::ip))
+    }
+
     /// Allows each secret's host that no allow rule speaks of, so that a secret never widens a rule.
-    pub fn allow_secret_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a SecretHost>) {
+    /// Gives the rules that it added.
+    pub fn allow_secret_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a SecretHost>) -> Vec<Rule> {
         let unnamed = |host: &&SecretHost| {
             let host = Host::Name(host.name().clone());
             !self.allow.iter().any(|rule| rule.names(&host))
         };
         let added: Vec<_> = hosts.into_iter().filter(unnamed).map(|host| host.rule().clone()).collect();
-        self.allow.extend(added);
+        self.allow.extend(added.iter().cloned());
+        added
+    }
+
+    fn denies(&self) -> impl Iterator<Item = &Rule> {
+        self.machine_deny.iter().chain(&self.deny)
+    }
+
+    /// An address deny covers the names that lead to it. A host that is an address has met the rules already.
+    fn check_addresses(&self, permit: &Permit, found: impl Iterator<Item = IpAddr>) -> Result<(), Denial> {
+        let Permit { host, port, .. } = permit;
+        for address in found.filter(|_| matches!(host, Host::Name(_))).map(Host::Address) {
+            if let Some(rule) =
+                self.denies().find(|rule| rule.network().is_some() && rule.covers(&address, *port))
+            {
+                return Err(self.denial_by(rule, host, *port));
+            }
+        }
+        Ok(())
+    }
+
+    fn denial_by(&self, rule: &Rule, host: &Host, port: u16) -> Denial {
+        let denial = Denial::by_rule(host, port, rule);
+        if self.machine_deny.contains(rule) {
+            denial.because(format_args!("{rule}, in the machine-wide policy"))
+        } else {
+            denial
+        }
+    }
+
+    /// The allow rules for a host and port, of which there is at least one. The narrowest address
+    /// rule comes first: it is the one that can vouch for one of this machine's own addresses.
+    fn allowing(&self, host: &Host, port: u16) -> Result<Vec<&Rule>, Denial> {
+        let mut rules: Vec<_> = self.allow.iter().filter(|rule| rule.opens(host, port)).collect();
+        let reason = if rules.is_empty() { Reason::NoMatchingRule } else { Reason::PrivateAddress };
+        if let Host::Address(address) = host {
+            rules.retain(|rule| special::range_of(*address).is_none_or(|range| lies_inside(rule, range)));
+            rules.sort_by_key(|rule| std::cmp::Reverse(rule.network().map(|network| network.prefix_len())));
+        }
+        if rules.is_empty() { Err(Denial::new(reason, host, port)) } else { Ok(rules) }
+    }
+
+    /// The rule that allows a request as it is written, if every reading of it passes.
+    fn request_rule<'a>(
+        &self,
+        request: &Request,
+        allowing: &[&'a Rule],
+        denying: &[&Rule],
+        host: &Host,
+        port: u16,
+    ) -> Result<&'a Rule, Denial> {
+        let paths_matter = allowing.iter().chain(denying).any(|rule| rule.has_path());
+        let readings = request
+            .readings(paths_matter)
+            .map_err(|(reason, why)| Denial::new(reason, host, port).because(why))?;
+        let denies = |rule: &&&Rule| readings.iter().any(|reading| rule.denies_request(request, reading));
+        if let Some(rule) = denying.iter().find(denies) {
+            return Err(self.denial_by(rule, host, port));
+        }
+        let rule_for = |reading| allowing.iter().copied().find(|rule| rule.allows_request(request, reading));
+        let unmatched: Vec<_> = readings.iter().filter(|reading| rule_for(reading).is_none()).collect();
+        rule_for(&readings[0])
+            .filter(|_| unmatched.is_empty())
+            .ok_or_else(|| Denial::unmatched(host, port, request, &unmatched))
     }
 }
 

@@ -35,19 +35,26 @@ const RANGES: &[&str] = &[
     "2001:db8::/32",
     "2002::/16",
     "3fff::/20",
-    // Each metadata service is a range of its own, so a rule for its neighbours does not open it.
+];
+
+/// Each metadata service is a range of its own, so a rule for its neighbours does not open it.
+const METADATA: &[&str] = &[
     "100.100.100.200/32",
     "168.63.129.16/32",
     "169.254.169.254/32",
     "169.254.170.2/32",
     "169.254.170.23/32",
+    "169.254.42.42/32",
     "192.0.0.192/32",
+    "fd00:42::42/128",
+    "fd00:c1::a9fe:a9fe/128",
     "fd00:ec2::/64",
     "fd20:ce::254/128",
 ];
 
-static SPECIAL: LazyLock<Vec<IpNet>> =
-    LazyLock::new(|| RANGES.iter().map(|range| range.parse().expect("a constant range")).collect());
+static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    RANGES.iter().chain(METADATA).map(|range| range.parse().expect("a constant range")).collect()
+});
 
 const NAT64: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
 
@@ -55,6 +62,10 @@ const NAT64: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 
 pub(crate) fn range_of(address: IpAddr) -> Option<IpNet> {
     let address = unwrapped(address);
     SPECIAL.iter().filter(|range| range.contains(&address)).max_by_key(|range| range.prefix_len()).copied()
+}
+
+pub(crate) fn is_metadata(address: IpAddr) -> bool {
+    SPECIAL[RANGES.len()..].iter().any(|service| service.contains(&unwrapped(address)))
 }
 
 /// The IPv4 address that an IPv4-mapped or NAT64 address leads to. The other wrappings (6to4,

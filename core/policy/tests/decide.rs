@@ -1,6 +1,8 @@
 use std::net::IpAddr;
 
-use cloche_policy::{Host, Name, Policy, Reason, Rule, RuleError, SecretHost};
+use cloche_policy::{
+    Denial, Host, Name, Permit, Policy, Reason, Request, Rule, RuleError, SecretHost, Traffic,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -13,14 +15,26 @@ fn policy(allow: &str, deny: &str) -> Result<Policy, RuleError> {
     })
 }
 
+/// `HOST:PORT`, or `METHOD https://HOST/PATH`.
 fn allows(policy: &Policy, request: &str) -> bool {
+    if let Some((method, url)) = request.split_once(" https://") {
+        let (host, path) = url.split('?').next().unwrap().split_at(url.find('/').unwrap());
+        return policy
+            .decide(&host.parse().unwrap(), 443, Traffic::Request(&Request::new(method, path, [])))
+            .is_ok();
+    }
     let (host, port) = request.rsplit_once(':').unwrap();
-    host.parse().is_ok_and(|host| policy.decide(&host, port.parse().unwrap()).is_ok())
+    host.parse().is_ok_and(|host| policy.decide(&host, port.parse().unwrap(), Traffic::Opaque).is_ok())
+}
+
+fn ask(policy: &Policy, method: &str, path: &str, headers: &[(&str, &str)]) -> Result<Permit, Denial> {
+    let request = Request::new(method, path, headers.iter().map(|(name, value)| (*name, value.as_bytes())));
+    policy.decide(&"a.test".parse().unwrap(), 443, Traffic::Request(&request))
 }
 
 /// What is dialled for `host:443`, whose look-up gives `found`, on a machine that is 8.8.4.4.
 fn dialled(policy: &Policy, host: &str, found: &[&str]) -> Result<Vec<String>, Reason> {
-    let permit = policy.decide(&host.parse().unwrap(), 443).map_err(|denial| denial.reason)?;
+    let permit = policy.decide(&host.parse().unwrap(), 443, Traffic::Dial).map_err(|denial| denial.reason)?;
     let found = policy.fixed_addresses(&permit).unwrap_or(found.iter().map(|a| a.parse().unwrap()).collect());
     let route =
         policy.route(&permit, &found, &["8.8.4.4".parse().unwrap()]).map_err(|denial| denial.reason)?;
@@ -35,14 +49,105 @@ fn the_table_of_rules() {
         };
         let result = match policy(allow, deny) {
             Err(_) => "error",
-            Ok(_) if request.contains(' ') => "a request rule was accepted",
             Ok(policy) if allows(&policy, request) => "allow",
             Ok(_) => "deny",
         };
-        // Methods and paths cannot be enforced, so their rules are refused, never widened to the host.
-        let about_requests = request.contains(' ') || allow.contains(' ');
-        assert_eq!(result, if about_requests { "error" } else { expected }, "{line}");
+        assert_eq!(result, expected, "{line}");
     }
+}
+
+#[test]
+fn no_spelling_of_a_path_gets_past_a_deny_or_out_of_an_allow() {
+    let (denying, allowing) =
+        (policy("a.test", "a.test/admin/x:y/**").unwrap(), policy("GET a.test/pub/*/doc", "").unwrap());
+    let same = "/admin/x:y /admin/x:y/ /admin/x%3ay /%61dmin/x:y /%2561dmin/x:y //admin//x:y/z /admin%2fx:y /admin;a/x:y;b \
+        /admin%3Ba/x:y /;a/admin/x:y /admin;%2Fa/x:y /admin%252Fx:y";
+    for path in same.split_whitespace() {
+        assert_eq!(ask(&denying, "GET", path, &[]).unwrap_err().reason, Reason::DenyRule, "{path}");
+    }
+    let never = "/pub/../doc /pub/./doc /pub/%2e%2E/doc /pub/.%252e/doc /pub/..;/doc /pub/..%2fa/doc /pub/a\\b/doc /pub/%5c/doc \
+        /pub/%255c/doc /pub/%c0%ae%c0%ae/doc /pub/%u002e/doc /pub/%00/doc /pub/..%20/doc /pub/%252525252e/doc /pub/%/doc *";
+    for (path, policy) in never.split_whitespace().flat_map(|path| [(path, &denying), (path, &allowing)]) {
+        assert_eq!(ask(policy, "GET", path, &[]).unwrap_err().reason, Reason::InvalidPath, "{path}");
+    }
+    for path in ["/pub//doc", "/pub/a%2Fb/doc", "/pub/;a/doc", "/pub/a/doc;b", "/pub/a/doc//"] {
+        assert_eq!(ask(&allowing, "GET", path, &[]).unwrap_err().reason, Reason::NoMatchingRule, "{path}");
+    }
+    for path in [
+        "/pub/a/doc/",
+        "/%70ub/a;b/doc",
+        "/pub/.../doc",
+        "/pub/100%25/doc",
+        "/pub/caf%C3%A9/doc",
+        "/pub/a%20b/doc",
+    ] {
+        assert!(
+            ask(&allowing, "GET", path, &[]).is_ok() && ask(&denying, "GET", path, &[]).is_ok(),
+            "{path}"
+        );
+    }
+    let any_path = policy("GET a.test", "").unwrap();
+    assert!(
+        ask(&any_path, "GET", "/debian/./Packages", &[]).is_ok()
+            && ask(&any_path, "GET", "/debian/../a", &[]).is_err()
+    );
+    assert!(ask(&policy("GET a.test/a/*/b|GET a.test/a/b", "").unwrap(), "GET", "/a//b", &[]).is_ok());
+    assert!(ask(&policy("a.test/caf%c3%a9/@x", "").unwrap(), "GET", "/café/@x", &[]).is_ok());
+}
+
+#[test]
+fn what_could_get_round_a_request_rule_is_denied_under_one_and_only_there() {
+    let (open, narrowed) =
+        (policy("a.test", "").unwrap(), [policy("a.test/**", ""), policy("a.test", "DELETE a.test")]);
+    let tricks: [(&str, &[_]); 6] = [
+        ("TRACE", &[]),
+        ("POST", &[("x-http-method-override", "DELETE")]),
+        ("POST", &[("x_method_override", "DELETE")]),
+        ("GET", &[("x-original-url", "/admin")]),
+        ("GET", &[("upgrade", "h2c")]),
+        ("GET", &[("upgrade", "websocket")]),
+    ];
+    for (method, headers) in tricks {
+        assert!(ask(&open, method, "/", headers).is_ok());
+        assert!(
+            narrowed.iter().flatten().all(|policy| ask(policy, method, "/", headers).is_err()),
+            "{headers:?}"
+        );
+    }
+    assert!(
+        narrowed
+            .iter()
+            .flatten()
+            .all(|policy| ask(policy, "POST", "/", &[]).is_ok() && !allows(policy, "a.test:443"))
+    );
+    assert!(
+        ask(narrowed[1].as_ref().unwrap(), "delete", "/", &[]).is_err()
+            && ask(&open, "CONNECT", "/", &[]).is_err()
+    );
+
+    let upgrade =
+        |allow, deny| ask(&policy(allow, deny).unwrap(), "GET", "/ws", &[("upgrade", "WebSocket")]).is_ok();
+    assert!(upgrade("WEBSOCKET a.test/ws", "") && upgrade("WEBSOCKET a.test/ws", "POST a.test"));
+    assert!(
+        !upgrade("WEBSOCKET a.test/ws", "GET a.test/ws")
+            && !upgrade("WEBSOCKET a.test/other|GET a.test/ws", "")
+    );
+    let only_upgrades = policy("WEBSOCKET a.test", "").unwrap();
+    assert!(["GET", "WEBSOCKET"].iter().all(|method| ask(&only_upgrades, method, "/", &[]).is_err()));
+}
+
+#[test]
+fn a_mirror_may_be_private_on_its_own_port_but_never_a_metadata_service() {
+    let with_mirror =
+        |rule: &str| Policy { mirrors: vec![rule.parse().unwrap()], ..policy("*", "").unwrap() };
+    assert_eq!(
+        dialled(&with_mirror("https://a.test"), "a.test", &["169.254.169.254", "10.0.0.5"]).unwrap(),
+        ["10.0.0.5"]
+    );
+    assert_eq!(
+        dialled(&with_mirror("https://a.test:8443"), "a.test", &["10.0.0.5"]),
+        Err(Reason::PrivateAddress)
+    );
 }
 
 #[test]
@@ -117,8 +222,15 @@ fn a_secret_allows_its_host_only_where_no_rule_names_it() {
 
 #[test]
 fn a_secret_host_is_one_name_and_one_tls_port() {
-    assert_eq!("A.test".parse::<SecretHost>().unwrap().port(), 443);
-    for bad in ["*.a.test", "*", "a.test:*", "a.test:1-2", "a.test:80", "http://a.test", "10.0.0.1", ""] {
+    let read =
+        |text: &str| text.parse::<SecretHost>().map(|host| (host.port(), host.takes_plain_http())).unwrap();
+    assert_eq!(
+        ["A.test", "a.test:8080", "http://a.test"].map(read),
+        [(443, false), (8080, false), (80, true)]
+    );
+    for bad in
+        ["*.a.test", "*", "a.test:*", "a.test:1-2", "a.test:80", "a.test/v1", "GET a.test", "10.0.0.1", ""]
+    {
         assert!(bad.parse::<SecretHost>().is_err(), "{bad}");
     }
 }
@@ -126,12 +238,23 @@ fn a_secret_host_is_one_name_and_one_tls_port() {
 #[test]
 fn doubtful_rules_are_refused() {
     let doubtful = "a.test: a.test:+1 a.test:9-1 a.test:1:2 ::1 [::1 [::ffff:1.1.1.1] 10.0.0.1/8 10.0.0.0/33 010.0.0.1 \
-        0x7f.1 *. ** *.*.a.test a.test/ a.test,b.test ftp://a.test https://a.test?x -a.test a..test";
-    for rule in doubtful.split_whitespace() {
+        0x7f.1 *. ** *.*.a.test a.test/*.json a.test/../a a.test/a#b 10.0.0.0/8/a [::1]/a a.test,b.test ftp://a.test https://a.test?x -a.test a..test";
+    let spaced = [
+        "get a.test",
+        "DELTE a.test",
+        "GET, a.test",
+        "ANY a.test",
+        "a.test b.test",
+        "GET\ta.test",
+        "GET POST a.test",
+    ];
+    for rule in doubtful.split_whitespace().chain(spaced) {
         assert!(rule.parse::<Rule>().is_err(), "{rule}");
     }
-    let error = "https://me:hunter2@a.test".parse::<Rule>().unwrap_err();
-    assert!(!error.to_string().contains("hunter2"));
+    for pasted in ["https://me:hunter2@a.test", "https://a.test/?key=hunter2"] {
+        assert!(!pasted.parse::<Rule>().unwrap_err().to_string().contains("hunter2"));
+    }
+    assert!("GET, PROPFIND  a.test/@scope/*".parse::<Rule>().is_ok() && policy("TRACE a.test", "").is_err());
 }
 
 #[test]
@@ -144,7 +267,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn no_text_panics_the_parser(text in r"[]\[*.:/a-c0-2xü@ -]{0,14}|\PC{0,20}") {
+    fn no_text_panics_the_parser(text in r"(GET )?[]\[*.:/a-c0-2xü@ %;-]{0,14}|\PC{0,20}") {
         if let Ok(rule) = text.parse::<Rule>() {
             prop_assert_eq!(rule.to_string().parse::<Rule>(), Ok(rule));
         }
@@ -161,21 +284,21 @@ proptest! {
     #[test]
     fn the_suggested_flag_allows_what_was_denied(host in r"[a-c]{1,2}\.test|host\.internal|(10|11)\.0\.0\.1", port in prop_oneof![Just(80), Just(443), 1..=u16::MAX]) {
         let host: Host = host.parse().unwrap();
-        let flag = Policy::default().decide(&host, port).unwrap_err().allowing_flag().unwrap();
+        let flag = Policy::default().decide(&host, port, Traffic::Dial).unwrap_err().allowing_flag().unwrap();
         let rule = flag.strip_prefix("--allow ").unwrap().trim_matches('\'');
-        prop_assert!(policy(rule, "").unwrap().decide(&host, port).is_ok());
+        prop_assert!(policy(rule, "").unwrap().decide(&host, port, Traffic::Opaque).is_ok());
     }
 
     #[test]
-    fn wildcards_agree_with_a_model_on_labels(
-        star in prop_oneof![Just(""), Just("*."), Just("**.")],
-        parent in prop::collection::vec("a|b|ab", 1..3),
-        name in prop::collection::vec("a|b|ab", 1..5),
-    ) {
-        let extra = name.len().checked_sub(parent.len()).filter(|_| name.ends_with(&parent));
-        let expected = matches!((star, extra), ("", Some(0)) | ("*.", Some(1)) | ("**.", Some(1..)));
-        let (rule, request) = (format!("{star}{}", parent.join(".")), format!("{}:443", name.join(".")));
-        prop_assert_eq!(allows(&policy(&rule, "").unwrap(), &request), expected);
-        prop_assert_eq!(allows(&policy("*", &rule).unwrap(), &request), !expected);
+    fn the_flags_suggested_for_a_request_allow_it_and_no_other(path in r"(/(a|\*|\*\*|%2F|%25|;|'|\$|%20|é|)(b|)){1,4}") {
+        let narrow = "GET a.test/known";
+        let Some(flags) = ask(&policy(narrow, "").unwrap(), "PUT", &path, &[]).unwrap_err().allowing_flag() else {
+            prop_assert!(path.contains('*') || path.contains('%'));
+            return Ok(());
+        };
+        let rules: Vec<_> = shlex::split(&flags).unwrap().into_iter().filter(|word| word != "--allow").collect();
+        let wider = policy(&rules.join("|"), "").unwrap();
+        prop_assert!(ask(&wider, "PUT", &path, &[]).is_ok(), "{}", flags);
+        prop_assert!(!flags.contains('*') && ask(&wider, "DELETE", &path, &[]).is_err());
     }
 }

@@ -50,6 +50,11 @@ pub enum Entry {
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
 pub enum ToAgent {
     Command(CommandId, ToCommand),
+    /// Writes a file that all may read, in place of any other, before the next command starts.
+    Write {
+        path: String,
+        contents: ByteBuf,
+    },
     Ping,
 }
 

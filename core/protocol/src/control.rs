@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use cloche_policy::{Denial, Policy, SecretHost, printable};
+use cloche_policy::printable;
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
 use crate::command::{Channel, CommandId, Exit, ToCommand};
 use crate::folder::Folder;
+use crate::gateway::{Change, GatewaySpec, PublishedPort, Report};
 use crate::{ByteBuf, Error, ErrorCode};
 
 /// The first argument of the `cloche` executable that makes it a supervisor.
@@ -28,13 +28,10 @@ pub struct SandboxSpec {
     pub folders: Vec<Folder>,
     /// The uid and gid that own the folders' files in the guest.
     pub owner: (u32, u32),
-    pub policy: Policy,
-    pub secrets: Vec<SecretSpec>,
-    /// The contents of PEM files, each after its quoted path.
-    pub upstream_cas: Vec<(String, ByteBuf)>,
+    pub gateway: GatewaySpec,
     pub env: Vec<(String, ByteBuf)>,
-    /// Whether the supervisor's stdout is a decision log.
-    pub has_log: bool,
+    /// Each after its path in the guest.
+    pub files: Vec<(String, ByteBuf)>,
     pub guest_timeout: Duration,
 }
 
@@ -54,25 +51,21 @@ pub struct Runtime {
     pub kernel: PathBuf,
 }
 
-/// It has no `Debug`, so it cannot be logged by accident.
 #[derive(Deserialize, Serialize)]
-pub struct SecretSpec {
-    pub name: String,
-    pub value: Zeroizing<String>,
-    pub hosts: Vec<SecretHost>,
-}
-
-#[derive(Debug, Deserialize, Serialize)]
 pub enum ToSupervisor {
     Command(CommandId, ToCommand),
+    /// Each is answered by `Changed`, in order.
+    Change(Change),
+    /// Asks for every decision from now on.
+    Follow,
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
 pub enum FromSupervisor {
     Ready(SandboxInfo),
     Command(CommandId, CommandEvent),
-    /// Sent once for each distinct denial, up to a limit.
-    Denied(Denial),
+    Changed(Result<(), Error>),
+    Report(Report),
     /// The last message, when the sandbox ends by no wish of its owner.
     Ended(Error),
 }
@@ -107,6 +100,8 @@ pub struct SandboxInfo {
     pub jail_gap: Option<JailGap>,
     /// What the user should know about the boundary: an emulated guest, a reduced jail.
     pub notices: Vec<String>,
+    /// The published ports, with the host's port that was chosen where 0 was asked for.
+    pub ports: Vec<PublishedPort>,
 }
 
 /// What this host lacks for the full jail.
@@ -145,7 +140,8 @@ impl SandboxInfo {
         let jail = if jail_gap.is_some() { Jail::Reduced } else { Jail::Full };
         let reduced =
             jail_gap.as_ref().map(|gap| format!("jail: {jail}, as {}; see `cloche doctor`", gap.problem));
-        Self { id, engine, jail, jail_gap, notices: engine_notice.into_iter().chain(reduced).collect() }
+        let notices = engine_notice.into_iter().chain(reduced).collect();
+        Self { id, engine, jail, jail_gap, notices, ports: Vec::new() }
     }
 }
 

@@ -14,7 +14,11 @@ mod error;
 #[cfg(feature = "host")]
 pub mod folder;
 pub mod frame;
+#[cfg(feature = "host")]
+pub mod gateway;
 pub mod network;
+#[cfg(feature = "host")]
+pub mod secret;
 #[cfg(feature = "host")]
 pub mod transport;
 pub mod user;

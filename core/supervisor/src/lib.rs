@@ -6,6 +6,8 @@
 mod failure;
 mod life;
 mod relay;
+mod reports;
+mod supplies;
 
 use std::io;
 use std::time::Duration;

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use cloche_engine::{Choice, Machine, MachineSpec};
 use cloche_gateway::Gateway;
 use cloche_image::host;
-use cloche_platform::files::LogFile;
 use cloche_platform::{Stream, machine};
-use cloche_policy::Denial;
 use cloche_protocol::agent::{FromAgent, Setup};
-use cloche_protocol::command::CommandSpec;
+use cloche_protocol::command::{CommandSpec, ToCommand};
 use cloche_protocol::control::{
     CommandEvent, FromSupervisor, JailGap, SandboxInfo, SandboxSpec, ToSupervisor,
 };
 use cloche_protocol::frame::GUEST_LIMIT;
+use cloche_protocol::gateway::{Change, Report};
 use cloche_protocol::transport::{Outbox, Reader};
 use cloche_protocol::{ByteBuf, Error, Hello, VERSION};
 use serde::de::DeserializeOwned;
@@ -25,6 +24,8 @@ use tracing::Instrument;
 
 use crate::failure::{self, Failure};
 use crate::relay::{Action, Relay};
+use crate::reports::Reporter;
+use crate::supplies::Supplies;
 
 /// A guest that leaves this many messages unread has stopped reading.
 const BACKLOG_LIMIT: usize = 1 << 18;
@@ -38,6 +39,7 @@ struct Sandbox {
     id: String,
     choice: Choice,
     gateway: Arc<Gateway>,
+    supplies: Supplies,
     machine: Machine,
     env: Vec<(String, ByteBuf)>,
     patience: Duration,
@@ -60,8 +62,9 @@ async fn run(
     mut owner: Owner<impl AsyncRead + Unpin>,
     to_owner: &Outbox,
 ) -> Result<(), Error> {
-    let (denial_sender, mut denials) = mpsc::unbounded_channel();
-    let (mut sandbox, links) = Sandbox::start(id, spec, denial_sender)?;
+    let (report_sender, mut reports) = mpsc::unbounded_channel();
+    let mut reporter = Reporter::new(id.clone(), to_owner);
+    let (mut sandbox, links) = Sandbox::start(id, spec, report_sender)?;
     let gateway = sandbox.gateway.clone();
     let network = async move {
         let Some(frames) = links.network.open().await else { return Ok(()) };
@@ -76,7 +79,7 @@ async fn run(
             tokio::select! {
                 // A denial reaches the owner before the end of the command that met it.
                 biased;
-                Some(denial) = denials.recv() => to_owner.send(&FromSupervisor::Denied(denial)),
+                Some(report) = reports.recv() => reporter.send(report),
                 result = &mut served => break result,
                 result = &mut network => {
                     network_result = Some(result);
@@ -93,9 +96,10 @@ async fn run(
         Some(result) => result,
         None => network.await,
     };
-    while let Ok(denial) = denials.try_recv() {
-        to_owner.send(&FromSupervisor::Denied(denial));
+    while let Ok(report) = reports.try_recv() {
+        reporter.send(report);
     }
+    reporter.admit_gap();
     network_result.map_err(|error| Error::io("run the gateway", error))??;
     result.map_err(|failure| failure.explain(console.tail(), status, sandbox.memory_mib))
 }
@@ -105,42 +109,36 @@ impl Sandbox {
     fn start(
         id: String,
         spec: SandboxSpec,
-        denials: mpsc::UnboundedSender<Denial>,
+        reports: mpsc::UnboundedSender<Report>,
     ) -> Result<(Self, cloche_engine::Links), Error> {
-        let SandboxSpec {
-            runtime,
-            engine,
-            limits,
-            folders,
-            owner,
-            policy,
-            secrets,
-            upstream_cas,
-            env,
-            has_log,
-            guest_timeout,
-        } = spec;
+        let SandboxSpec { runtime, engine, limits, folders, owner, gateway, env, files, guest_timeout } =
+            spec;
         host::check()?;
         let choice = cloche_engine::choose(engine)?;
         let limits = choice.limits(limits)?;
-        let targets = folders.iter().map(|folder| folder.guest.clone()).collect();
+        let targets: Vec<_> = folders.iter().map(|folder| folder.guest.clone()).collect();
+        let mut supplies = Supplies::new(targets.clone(), files, &env);
+        for secret in &gateway.secrets {
+            supplies.add_files(supplies.checked_file(&secret.terms)?);
+        }
         // Its process loads while the CA is made. If this returns early, it ends with its lifeline.
         let (machine, links) =
             Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, limits, folders, owner })?;
-        let log =
-            has_log.then(LogFile::inherited).transpose().map_err(|error| Error::io("take the log", error))?;
-        let gateway = Gateway::new(cloche_gateway::Config {
-            sandbox: id.clone(),
-            policy,
-            secrets,
-            upstream_cas,
-            log,
-            denials,
-        })?;
+        let gateway = Gateway::new(&id, gateway, reports)?;
         failure::refuse_exposure(&gateway, &env, &[])?;
         let memory_mib = limits.memory_mib;
         Ok((
-            Self { id, choice, gateway, machine, env, patience: guest_timeout, memory_mib, folders: targets },
+            Self {
+                id,
+                choice,
+                gateway,
+                supplies,
+                machine,
+                env,
+                patience: guest_timeout,
+                memory_mib,
+                folders: targets,
+            },
             links,
         ))
     }
@@ -162,6 +160,7 @@ impl Sandbox {
             }
             _ = owner.next::<ToSupervisor>() => return Ok(()),
         };
+        self.supplies.due(&self.gateway).iter().for_each(|file| to_guest.send(file));
         to_owner.send(&FromSupervisor::Ready(info));
 
         let mut relay = Relay::new(patience);
@@ -171,7 +170,15 @@ impl Sandbox {
                 // What has arrived counts first: this process may have been the one that was slow.
                 biased;
                 message = owner.next() => match message {
-                    Some(ToSupervisor::Command(id, message)) => {
+                    Some(ToSupervisor::Follow) => self.gateway.follow(),
+                    Some(ToSupervisor::Change(change)) => {
+                        owner.messages.wipe();
+                        to_owner.send(&FromSupervisor::Changed(self.change(change, &to_guest)));
+                    }
+                    Some(ToSupervisor::Command(id, mut message)) => {
+                        if let ToCommand::Start(command) = &mut message {
+                            self.supplies.add_variables(&self.gateway, command);
+                        }
                         let screen = |spec: &CommandSpec| {
                             failure::refuse_exposure(&self.gateway, &spec.env, &spec.arguments)
                         };
@@ -203,6 +210,18 @@ impl Sandbox {
         }
     }
 
+    fn change(&mut self, change: Change, to_guest: &Outbox) -> Result<(), Error> {
+        let file = if let Change::AddSecret(secret) = &change {
+            self.supplies.checked_file(&secret.terms)?
+        } else {
+            None
+        };
+        self.gateway.apply(change)?;
+        self.supplies.add_files(file);
+        self.supplies.due(&self.gateway).iter().for_each(|file| to_guest.send(file));
+        Ok(())
+    }
+
     #[tracing::instrument(skip_all)]
     async fn boot(
         &mut self,
@@ -212,8 +231,7 @@ impl Sandbox {
         self.machine.give_orders().await;
         let files = host::files(&self.gateway.certificates());
         let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
-        let placeholders = self.gateway.placeholders().map(owned);
-        let env = host::env().map(owned).chain(std::mem::take(&mut self.env)).chain(placeholders).collect();
+        let env = host::env().map(owned).chain(std::mem::take(&mut self.env)).collect();
 
         let confinement = self.machine.confinement().await?;
         tracing::debug!("the engine is jailed");
@@ -237,7 +255,9 @@ impl Sandbox {
         tracing::debug!("the guest is ready");
 
         let gap = confinement.missing.map(|why| JailGap { problem: why.problem, fix: why.fix });
-        Ok(SandboxInfo::new(self.id.clone(), self.choice.kind, self.choice.notice.take(), gap))
+        let mut info = SandboxInfo::new(self.id.clone(), self.choice.kind, self.choice.notice.take(), gap);
+        info.ports = self.gateway.ports().into();
+        Ok(info)
     }
 }
 

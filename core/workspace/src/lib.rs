@@ -108,6 +108,11 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
 }
 
 impl Baseline {
+    /// The host's paths that the guest can write to.
+    pub fn writable(&self) -> &[PathBuf] {
+        &self.writable
+    }
+
     /// Whether the guest could write to no folder.
     pub fn is_empty(&self) -> bool {
         self.writable.is_empty()

@@ -1,8 +1,9 @@
 //! Asks a policy about one request, with the gateway's own `decide()`.
 
-use cloche_policy::{Denial, Host, Reason};
+use cloche_policy::{Denial, Host, Request, Traffic};
 
 use super::PolicyFile;
+use crate::programs::Reach;
 use crate::{Result, invalid, quoted};
 
 /// What a policy says of a request.
@@ -15,20 +16,22 @@ pub enum Verdict {
 }
 
 impl PolicyFile {
-    /// Decides on `HOST:PORT` or `METHOD URL`. No name is looked up, so a name that the gateway
-    /// finds to have a special address may still be denied there.
+    /// Decides on `HOST:PORT` or `METHOD URL`, where the method may be `WEBSOCKET`. No name is looked
+    /// up, so a name that the gateway finds to have a special address may still be denied there. A
+    /// preset asks its client, so this may block.
     pub fn check(&self, request: &str) -> Result<Verdict> {
-        let (method, host, port) = split(request.trim()).ok_or_else(|| {
+        let (asked, host, port) = split(request.trim()).ok_or_else(|| {
             invalid(
                 format!("{} is not a request", quoted(request)),
                 "write `HOST:PORT`, or `METHOD URL`: `GET https://example.com/`",
             )
         })?;
-        let policy = self.builder.policy()?;
+        let policy = self.builder.network.policy(&Reach::default())?.0;
         let decide = || {
             let host: Host =
                 host.parse().map_err(|why| Denial::invalid_host(host.as_bytes(), port).because(why))?;
-            let permit = policy.decide(&host, port)?;
+            let permit =
+                policy.decide(&host, port, asked.as_ref().map_or(Traffic::Opaque, Traffic::Request))?;
             if let Some(addresses) = policy.fixed_addresses(&permit) {
                 policy.route(
                     &permit,
@@ -36,35 +39,38 @@ impl PolicyFile {
                     &cloche_platform::machine::own_addresses().unwrap_or_default(),
                 )?;
             }
-            if method == "CONNECT" {
-                return Err(Denial::new(Reason::UnsupportedProtocol, &host, port).because(method));
-            }
             Ok(permit.rule().to_string())
         };
         Ok(decide().map_or_else(Verdict::Deny, Verdict::Allow))
     }
 }
 
-/// The method, or nothing for an opaque connection; the host as it was written; the port.
-fn split(request: &str) -> Option<(&str, &str, u16)> {
-    let (method, authority, default_port) = match request.split_once(' ') {
-        None => ("", request, None),
+/// The request, or nothing for an opaque connection; the host as it was written; the port.
+fn split(request: &str) -> Option<(Option<Request>, &str, u16)> {
+    let (asked, authority, default_port) = match request.split_once(' ') {
+        None => (None, request, None),
         Some((method, url)) => {
             let (scheme, rest) = url.trim_start().split_once("://")?;
-            let port = [("http", 80), ("https", 443)]
+            let port = [("http", 80), ("https", 443), ("ws", 80), ("wss", 443)]
                 .into_iter()
                 .find(|(known, _)| scheme.eq_ignore_ascii_case(known))?
                 .1;
-            (method, rest.split(['/', '?', '#']).next()?, Some(port))
+            let place = rest.split(['?', '#']).next()?;
+            let (authority, path) = place.find('/').map_or((place, "/"), |start| place.split_at(start));
+            let asked = match method {
+                "WEBSOCKET" => Request::new("GET", path, [("upgrade", &b"websocket"[..])]),
+                _ => Request::new(method, path, []),
+            };
+            method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-').then_some((
+                Some(asked),
+                authority,
+                Some(port),
+            ))?
         }
     };
     let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
         Some((host, port)) => (host, port.parse().ok().filter(|_| !port.starts_with('+'))),
         None => (authority, default_port),
     };
-    method.bytes().all(|byte| byte.is_ascii_uppercase()).then_some((
-        method,
-        host,
-        port.filter(|port| *port != 0)?,
-    ))
+    Some((asked, host, port.filter(|port| *port != 0)?))
 }

@@ -1,6 +1,7 @@
 //! The policy file: a sandbox's settings as YAML or JSON.
 
 mod check;
+mod machine;
 mod schema;
 mod srt;
 mod text;
@@ -10,15 +11,19 @@ use std::path::{Path, PathBuf};
 
 pub use check::Verdict;
 use cloche_policy::{Name, Rule, SecretHost};
+pub(crate) use machine::MachinePolicy;
 use serde_saphyr::{Location, Spanned};
 pub use srt::{Imported, import_srt};
 
-use self::schema::{File, Network, SecretEntry, WorkspaceEntry};
+use self::schema::{File, List, Map, RuleEntry, SecretEntry, SourceEntry, WorkspaceEntry};
 use crate::folders::from_home;
+use crate::network::{self, Network};
+use crate::proxy::{self, ProxyUrl};
 use crate::secret::Source;
 use crate::units::{parse_duration, parse_mebibytes};
 use crate::{
-    Engine, Error, Mount, Result, SandboxBuilder, Secret, Workspace, command, invalid, quoted, settings,
+    Engine, Error, Mount, Placeholder, Result, SandboxBuilder, Secret, Workspace, command, invalid, presets,
+    quoted, settings,
 };
 
 /// A policy file that has been read and found valid. Reading it touches no secret and no folder.
@@ -39,12 +44,14 @@ impl PolicyFile {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = text::read(path, "the policy file")?;
-        let absolute = std::path::absolute(path).map_err(|error| Error::io("find the policy file", error))?;
-        let reading = Reading { path, folder: absolute.parent().unwrap_or(&absolute).into() };
-        let file = schema::parse(&text).map_err(|(location, error)| reading.locate(location, error))?;
+        let reading = Reading::new(path)?;
+        let file: Option<File> =
+            schema::parse(&text).map_err(|(location, error)| reading.locate(location, error))?;
+        let hint = "for a sandbox with nothing allowed, leave out `-f`, or write `{}`";
+        let file = file.ok_or_else(|| reading.locate(None, invalid("the policy file is empty", hint)))?;
         let tty = file.tty.unwrap_or_default();
         let mut builder = reading.builder(file)?;
-        builder.policy_file = Some(absolute);
+        builder.policy_file = path.file_name().map(|name| reading.folder.join(name));
         Ok(Self { builder, tty })
     }
 
@@ -59,10 +66,15 @@ impl PolicyFile {
     }
 }
 
-impl Reading<'_> {
+impl<'a> Reading<'a> {
+    fn new(path: &'a Path) -> Result<Self> {
+        let absolute = std::path::absolute(path).map_err(|error| Error::io("find the policy file", error))?;
+        Ok(Self { path, folder: absolute.parent().unwrap_or(&absolute).into() })
+    }
+
     fn builder(&self, file: File) -> Result<SandboxBuilder> {
         let mut builder = SandboxBuilder::default();
-        for (key, value) in [("disk", &file.disk), ("ports", &file.ports), ("from", &file.from)] {
+        for (key, value) in [("disk", &file.disk), ("from", &file.from)] {
             self.each(value, |_| Err::<(), _>(unsupported(key)))?;
         }
         self.each(&file.image, |image| settings::check_image(image))?;
@@ -83,42 +95,72 @@ impl Reading<'_> {
         builder.defaults.user =
             self.each(&file.user, |user| command::check_user(user).map(|()| user.clone()))?.pop();
         builder.log = file.log.map(|path| self.resolve(&path));
+        builder.log_size_mib = self
+            .each(&file.log_size, |size| parse_mebibytes(size).and_then(settings::checked_log_size))?
+            .pop();
         builder.pass_env = file.pass_env.unwrap_or_default();
-        for (name, value) in file.env.unwrap_or_default() {
-            self.each([&value], |value| command::checked_env(&[(name.clone(), value.into())]))?;
-            builder = builder.env(name, value.value);
-        }
+        builder.env = self.env(file.env)?.into_iter().map(|(name, value)| (name, value.into())).collect();
         builder.mounts = self.each(file.mounts.iter().flatten(), |text| Mount::parse(text))?;
         builder.mounts.iter_mut().for_each(|Mount(request)| request.host = self.folder.join(&request.host));
         builder.workspace = self.each(&file.workspace, |entry| self.workspace(entry))?.pop();
         for (name, entry) in file.secrets.unwrap_or_default() {
             builder.secrets.push(self.secret(name, &entry)?);
         }
-        self.network(builder, file.network.unwrap_or_default())
+        builder.network = self.network(file.network.unwrap_or_default())?;
+        builder.network.ports =
+            self.each(file.ports.iter().flatten(), |text| network::parse_port(text).map(|_| text.clone()))?;
+        Ok(builder)
     }
 
-    fn network(&self, mut builder: SandboxBuilder, network: Network) -> Result<SandboxBuilder> {
-        self.each(network.presets.iter().flatten(), |_| Err::<(), _>(unsupported("presets")))?;
-        self.each(network.inspect.iter().filter(|inspect| inspect.value), |_| {
-            Err::<(), _>(unsupported("inspect"))
-        })?;
-        builder.allow =
-            self.each(network.allow.iter().flatten(), |rule| Ok(rule.parse::<Rule>()?.into_allow()?.into()))?;
-        builder.deny = self.each(network.deny.iter().flatten(), |rule| Ok(rule.parse::<Rule>()?.into()))?;
-        builder.upstream_cas = network.upstream_ca.iter().flatten().map(|path| self.resolve(path)).collect();
-        for (name, address) in network.resolve.unwrap_or_default() {
+    fn env(&self, entries: Map<String>) -> Result<Vec<(String, String)>> {
+        let checked = |(name, value): (String, Spanned<String>)| {
+            self.each([&value], |value| command::checked_env(&[(name.clone(), value.into())]))?;
+            Ok((name, value.value))
+        };
+        entries.unwrap_or_default().into_iter().map(checked).collect()
+    }
+
+    fn network(&self, entry: schema::Network) -> Result<Network> {
+        let machine = entry.presets.as_ref().map(|_| MachinePolicy::load()).transpose()?.unwrap_or_default();
+        Ok(Network {
+            presets: self.each(entry.presets.iter().flatten(), |name| {
+                presets::check_name(name, &machine).map(|()| name.clone())
+            })?,
+            inspect: entry.inspect.unwrap_or_default(),
+            proxy: self
+                .each(&entry.proxy, |url| proxy::checked(url).map(|_| ProxyUrl(url.clone().into())))?
+                .pop(),
+            no_proxy: entry.no_proxy.unwrap_or_default(),
+            ..self.rules(&entry.allow, &entry.deny, &entry.resolve, &entry.upstream_ca)?
+        })
+    }
+
+    fn rules(
+        &self,
+        allow: &List<RuleEntry>,
+        deny: &List<RuleEntry>,
+        resolve: &Map<String>,
+        cas: &Option<Vec<String>>,
+    ) -> Result<Network> {
+        let mut network = Network {
+            allow: self.each(allow.iter().flatten(), |entry| Ok(rule(entry)?.into_allow()?.into()))?,
+            deny: self.each(deny.iter().flatten(), |entry| Ok(rule(entry)?.into()))?,
+            upstream_cas: cas.iter().flatten().map(|path| self.resolve(path)).collect(),
+            ..Network::default()
+        };
+        for (name, address) in resolve.iter().flatten() {
             let parse = |text: &String| {
-                let both = Name::from_unicode(&name).ok().and(text.parse::<IpAddr>().ok());
+                let both = Name::from_unicode(name).ok().and(text.parse::<IpAddr>().ok());
                 both.map(|address| (name.clone(), address)).ok_or_else(|| {
                     invalid(
-                        format!("cannot resolve {} to {}", quoted(&name), quoted(text)),
+                        format!("cannot resolve {} to {}", quoted(name), quoted(text)),
                         "give one exact name, and an address with no port",
                     )
                 })
             };
-            builder.resolve.extend(self.each([&address], parse)?);
+            network.resolve.extend(self.each([address], parse)?);
         }
-        Ok(builder)
+        Ok(network)
     }
 
     fn workspace(&self, entry: &WorkspaceEntry) -> Result<Workspace> {
@@ -134,35 +176,46 @@ impl Reading<'_> {
     }
 
     fn secret(&self, name: String, entry: &Spanned<SecretEntry>) -> Result<Secret> {
-        let SecretEntry { hosts, from, places, headers } = &entry.value;
-        self.each(hosts, |host| Ok(host.parse::<SecretHost>()?))?;
-        self.each(headers, |_| Err::<(), _>(unsupported("headers")))?;
-        self.each(places, |places| if places == &["headers"] { Ok(()) } else { Err(unsupported("in")) })?;
-        let source = self.each(from, |from| {
-            match (&from.env, &from.file, from.command.is_some() || from.store.is_some()) {
-                (Some(variable), None, false) => Ok(Source::Variable(variable.clone())),
-                (None, Some(file), false) => Ok(Source::File(self.resolve(file))),
-                _ => Err(invalid(
-                    "a secret comes from one `env` or one `file` in this version",
-                    "write `from: { env: NAME }`",
-                )),
-            }
-        });
-        let source = source?.pop().unwrap_or_else(|| Source::Variable(name.clone()));
-        let secret = Secret {
-            name,
-            source,
-            hosts: hosts.iter().map(|host| host.value.clone()).collect(),
-            allows: false,
-        };
-        secret.checked_hosts().map_err(|error| self.locate(Some(entry.referenced), error))?;
+        let SecretEntry { hosts, from, ttl, places, headers, placeholder } = &entry.value;
+        let source = self.each(from, |from| self.source(from))?.pop().unwrap_or(Source::VariableOrStore);
+        let mut secret = Secret::from_source(name, source);
+        secret.allows = false;
+        secret =
+            self.each(hosts, |host| Ok(host.parse::<SecretHost>()?))?.into_iter().fold(secret, Secret::host);
+        secret = self.each(ttl, |time| parse_duration(time))?.into_iter().fold(secret, Secret::ttl);
+        secret = places.iter().cloned().fold(secret, Secret::places);
+        secret = headers.iter().fold(secret, Secret::headers);
+        if let Some(entry) = placeholder {
+            let usual = if entry.shaped { Placeholder::Shaped } else { Placeholder::Random };
+            secret = secret.placeholder(entry.prefix.clone().map_or(usual, Placeholder::Prefixed));
+            secret = entry.file.iter().fold(secret, Secret::placeholder_file);
+        }
+        secret.terms().map_err(|error| self.locate(Some(entry.referenced), error))?;
         Ok(secret)
     }
 
+    fn source(&self, SourceEntry { env, file, command, store }: &SourceEntry) -> Result<Source> {
+        match (env, file, command.as_deref(), store) {
+            (Some(variable), None, None, None) => Ok(Source::Variable(variable.clone())),
+            (None, Some(file), None, None) => Ok(Source::File(self.resolve(file))),
+            (None, None, Some([program, arguments @ ..]), None) => {
+                let arguments = std::iter::once(from_home(program).into())
+                    .chain(arguments.iter().map(Into::into))
+                    .collect();
+                Ok(Source::Command { arguments, folder: Some(self.folder.clone()) })
+            }
+            (None, None, None, Some(name)) => Ok(Source::Store(name.clone())),
+            _ => Err(invalid(
+                "a secret comes from one `env`, `file`, `command` or `store`",
+                "write `from: { env: NAME }`, or `from: { command: [gh, auth, token] }`",
+            )),
+        }
+    }
+
     /// Converts each value, and adds its place to an error.
-    fn each<'a, T: 'a, U>(
+    fn each<'v, T: 'v, U>(
         &self,
-        values: impl IntoIterator<Item = &'a Spanned<T>>,
+        values: impl IntoIterator<Item = &'v Spanned<T>>,
         convert: impl Fn(&T) -> Result<U>,
     ) -> Result<Vec<U>> {
         values
@@ -180,6 +233,15 @@ impl Reading<'_> {
 
     fn resolve(&self, path: &str) -> PathBuf {
         self.folder.join(from_home(path))
+    }
+}
+
+fn rule(RuleEntry { rule, graphql, mcp, git, programs, limit }: &RuleEntry) -> Result<Rule> {
+    let conditions =
+        [("graphql", graphql), ("mcp", mcp), ("git", git), ("programs", programs), ("limit", limit)];
+    match conditions.iter().find(|(_, condition)| condition.is_some()) {
+        Some((key, _)) => Err(unsupported(key)),
+        None => Ok(rule.parse()?),
     }
 }
 

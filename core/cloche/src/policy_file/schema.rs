@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use cloche_policy::printable;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
-use crate::{Error, invalid, quoted};
+use crate::{Error, Place, invalid, quoted};
 
 type Value<T> = Option<Spanned<T>>;
-type List<T> = Option<Vec<Spanned<T>>>;
-type Map<T> = Option<BTreeMap<String, Spanned<T>>>;
+pub type List<T> = Option<Vec<Spanned<T>>>;
+pub type Map<T> = Option<BTreeMap<String, Spanned<T>>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,12 +35,13 @@ pub struct File {
     pub env: Map<String>,
     pub pass_env: Option<Vec<String>>,
     pub log: Option<String>,
+    pub log_size: Value<String>,
     pub workspace: Value<WorkspaceEntry>,
     pub mounts: List<String>,
     pub network: Option<Network>,
     pub secrets: Map<SecretEntry>,
     pub disk: Value<IgnoredAny>,
-    pub ports: Value<IgnoredAny>,
+    pub ports: List<String>,
     pub from: Value<IgnoredAny>,
 }
 
@@ -56,12 +58,31 @@ pub struct WorkspaceEntry {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
-    pub allow: List<String>,
-    pub deny: List<String>,
+    pub allow: List<RuleEntry>,
+    pub deny: List<RuleEntry>,
     pub resolve: Map<String>,
     pub upstream_ca: Option<Vec<String>>,
     pub presets: List<String>,
-    pub inspect: Value<bool>,
+    pub inspect: Option<bool>,
+    pub proxy: Value<String>,
+    pub no_proxy: Option<Vec<String>>,
+}
+
+/// A rule, in its short form or its long one.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, remote = "Self")]
+pub struct RuleEntry {
+    pub rule: String,
+    #[serde(default, deserialize_with = "not_blank")]
+    pub graphql: Value<IgnoredAny>,
+    #[serde(default, deserialize_with = "not_blank")]
+    pub mcp: Value<IgnoredAny>,
+    #[serde(default, deserialize_with = "not_blank")]
+    pub git: Value<IgnoredAny>,
+    #[serde(default, deserialize_with = "not_blank")]
+    pub programs: Value<IgnoredAny>,
+    #[serde(default, deserialize_with = "not_blank")]
+    pub limit: Value<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -69,9 +90,12 @@ pub struct Network {
 pub struct SecretEntry {
     pub hosts: Vec<Spanned<String>>,
     pub from: Value<SourceEntry>,
+    pub ttl: Value<String>,
     #[serde(rename = "in")]
-    pub places: Value<Vec<String>>,
-    pub headers: Value<IgnoredAny>,
+    pub places: Option<Vec<Place>>,
+    #[serde(default, deserialize_with = "present")]
+    pub headers: Option<Vec<String>>,
+    pub placeholder: Option<PlaceholderEntry>,
 }
 
 #[derive(Deserialize)]
@@ -79,8 +103,69 @@ pub struct SecretEntry {
 pub struct SourceEntry {
     pub env: Option<String>,
     pub file: Option<String>,
-    pub command: Option<IgnoredAny>,
-    pub store: Option<IgnoredAny>,
+    pub command: Option<Vec<String>>,
+    pub store: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct PlaceholderEntry {
+    pub shaped: bool,
+    pub prefix: Option<String>,
+    pub file: Option<String>,
+}
+
+/// The machine-wide policy.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MachineFile {
+    pub network: Option<MachineNetwork>,
+    pub presets: Map<PresetEntry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MachineNetwork {
+    pub deny: List<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PresetEntry {
+    pub allow: List<RuleEntry>,
+    pub deny: List<RuleEntry>,
+    pub resolve: Map<String>,
+    pub upstream_ca: Option<Vec<String>>,
+    pub env: Map<String>,
+}
+
+impl<'de> Deserialize<'de> for RuleEntry {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct EitherForm;
+        impl<'de> Visitor<'de> for EitherForm {
+            type Value = RuleEntry;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a rule")
+            }
+
+            fn visit_str<E>(self, rule: &str) -> Result<RuleEntry, E> {
+                Ok(RuleEntry {
+                    rule: rule.into(),
+                    graphql: None,
+                    mcp: None,
+                    git: None,
+                    programs: None,
+                    limit: None,
+                })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<RuleEntry, A::Error> {
+                RuleEntry::deserialize(MapAccessDeserializer::new(keys))
+            }
+        }
+        deserializer.deserialize_any(EitherForm)
+    }
 }
 
 /// A limit that was left blank must not mean no limit.
@@ -88,25 +173,17 @@ fn not_blank<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(value: D) ->
     Spanned::deserialize(value).map(Some)
 }
 
-/// A `write:` whose entries are all commented out means nothing, and not everything.
+/// A list whose entries are all commented out means nothing, and not everything.
 fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Vec<String>>, D::Error> {
     Option::deserialize(value).map(|list| Some(list.unwrap_or_default()))
 }
 
-pub fn parse(text: &str) -> Result<File, (Option<Location>, Error)> {
+/// `None` for a file with nothing but comments.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, (Option<Location>, Error)> {
     let options =
         serde_saphyr::options! { with_snippet: false, strict_booleans: true, reject_unsupported_tags: true };
-    match serde_saphyr::from_str_with_options(text, options) {
-        Ok(Some(file)) => Ok(file),
-        Ok(None) => Err((
-            None,
-            invalid(
-                "the policy file is empty",
-                "for a sandbox with nothing allowed, leave out `-f`, or write `{}`",
-            ),
-        )),
-        Err(error) => Err((error.location(), explain(error.without_snippet()))),
-    }
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| (error.location(), explain(error.without_snippet())))
 }
 
 fn explain(error: &serde_saphyr::Error) -> Error {

@@ -3,61 +3,169 @@
 use std::io;
 
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::client::conn::{http1, http2};
+use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::rt::Executor;
+use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
+use tokio::sync::{Mutex, watch};
 
-use crate::connection::Visit;
-use crate::upstream::{self, CONNECT_TIMEOUT};
+use super::body::{Body, BoxError};
+use super::{BUFFER_LIMIT, HEADER_LIMIT, Tasks, Version};
+use crate::tls::VerifiedStream;
+use crate::upstream::{CONNECT_TIMEOUT, Forwarding, Upstream};
+use crate::visit::Visit;
 
 pub struct Client {
-    secure: bool,
-    /// Dialled before the guest's connection was accepted.
-    dialled: Option<TcpStream>,
-    sender: Option<SendRequest<Incoming>>,
-    /// Ends with the guest's connection.
-    driver: JoinSet<()>,
+    pub version: Version,
+    pub is_roomy: bool,
+    pub forwarding: Option<Forwarding>,
+    /// The ALPN names to offer, if the server is reached over TLS.
+    secure: Option<Vec<Vec<u8>>>,
+    line: Mutex<Line>,
+    tasks: Tasks,
 }
 
+enum Line {
+    Plain(TcpStream),
+    Secure(Box<io::Result<VerifiedStream>>),
+    One(http1::SendRequest<Body>),
+    Two(http2::SendRequest<Body>),
+    Closed,
+}
+
+/// Each constructor also gives what the client's tasks end with.
 impl Client {
-    pub fn new(dialled: TcpStream, secure: bool) -> Self {
-        Self { secure, dialled: Some(dialled), sender: None, driver: JoinSet::new() }
+    pub fn plain(upstream: Upstream, version: Version, is_roomy: bool) -> (Self, watch::Sender<()>) {
+        let (owner, tasks) = watch::channel(());
+        let (line, forwarding) = (Line::Plain(upstream.stream).into(), upstream.forwarding);
+        (Self { version, is_roomy, forwarding, secure: None, line, tasks: Tasks(tasks) }, owner)
     }
 
-    /// A connection that is ready for a request; a new one, on the same route, if the server closed.
-    pub async fn connection(&mut self, visit: &Visit) -> io::Result<&mut SendRequest<Incoming>> {
-        if let Some(mut sender) = self.sender.take()
-            && sender.ready().await.is_ok()
-        {
-            return Ok(self.sender.insert(sender));
+    /// Also gives the ALPN name to answer the guest with. If the handshake fails, the first request is told why.
+    pub async fn secure(
+        visit: &Visit,
+        upstream: Upstream,
+        offered: Vec<Vec<u8>>,
+        is_roomy: bool,
+    ) -> ((Self, watch::Sender<()>), Option<Vec<u8>>) {
+        let stream = handshake(visit, upstream.stream, offered.clone()).await;
+        let name = stream.as_ref().map_or_else(|_| super::plainest(offered), VerifiedStream::version);
+        let (version, secure) = (Version::of_alpn(name.as_deref()), Some(name.iter().cloned().collect()));
+        let ((owner, tasks), line) = (watch::channel(()), Line::Secure(stream.into()).into());
+        ((Self { version, is_roomy, forwarding: None, secure, line, tasks: Tasks(tasks) }, owner), name)
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.secure.is_some()
+    }
+
+    /// Makes sure of a verified connection; a new one, on the same way, if the server closed.
+    pub async fn connect(&self, visit: &Visit) -> io::Result<()> {
+        self.ready(&mut *self.line.lock().await, visit).await
+    }
+
+    /// `request` has a `Host`, and only a path as its target.
+    pub async fn send(
+        &self,
+        visit: &Visit,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, BoxError> {
+        self.address(&mut request, visit.port())?;
+        // The server may have closed just now. A request that was never written can be sent again.
+        for _ in 0..3 {
+            let mut line = self.line.lock().await;
+            self.ready(&mut line, visit).await?;
+            let sent = match &mut *line {
+                Line::One(sender) => sender.try_send_request(request).await,
+                Line::Two(sender) => {
+                    let sending = sender.try_send_request(request);
+                    drop(line);
+                    sending.await
+                }
+                _ => break,
+            };
+            match sent {
+                Ok(response) => return Ok(response),
+                Err(mut error) => request = error.take_message().ok_or_else(|| error.into_error())?,
+            }
         }
-        let is_open = |stream: &TcpStream| {
-            stream.try_read(&mut [0]).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock)
-        };
-        let stream = match self.dialled.take().filter(is_open) {
-            Some(stream) => stream,
-            None => upstream::dial(&visit.route).await?,
-        };
-        let sender = if self.secure {
-            let handshake = visit.gateway.trust.connect(visit.permit.host(), stream);
-            self.start(tokio::time::timeout(CONNECT_TIMEOUT, handshake).await??).await?
-        } else {
-            self.start(stream).await?
-        };
-        Ok(self.sender.insert(sender))
+        Err(io::Error::from(io::ErrorKind::ConnectionAborted).into())
     }
 
-    async fn start(
-        &mut self,
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    ) -> io::Result<SendRequest<Incoming>> {
-        let mut builder = Builder::new();
-        builder.max_buf_size(super::BUFFER_LIMIT).max_headers(super::HEADER_LIMIT).preserve_header_case(true);
-        let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        self.driver = JoinSet::new();
-        self.driver.spawn(async { drop(connection.await) });
-        Ok(sender)
+    fn address(&self, request: &mut Request<Body>, port: u16) -> Result<(), BoxError> {
+        let authority = match (&self.forwarding, self.version) {
+            (None, Version::One) => return Ok(()),
+            (_, Version::Two) => request.headers_mut().remove(HOST).ok_or("no host")?.to_str()?.to_owned(),
+            (Some(Forwarding { target, credentials }), Version::One) => {
+                if let Some(credentials) = credentials {
+                    request.headers_mut().insert(
+                        PROXY_AUTHORIZATION,
+                        HeaderValue::try_from(format!("Basic {}", **credentials))?,
+                    );
+                }
+                if port == 80 { target.to_string() } else { format!("{target}:{port}") }
+            }
+        };
+        let (scheme, target) = (if self.is_secure() { "https" } else { "http" }, request.uri().to_string());
+        *request.uri_mut() =
+            Uri::builder().scheme(scheme).authority(authority).path_and_query(target).build()?;
+        Ok(())
     }
+
+    async fn ready(&self, line: &mut Line, visit: &Visit) -> io::Result<()> {
+        let is_ready = match line {
+            Line::One(sender) => sender.ready().await.is_ok(),
+            Line::Two(sender) => !sender.is_closed(),
+            _ => false,
+        };
+        if is_ready {
+            return Ok(());
+        }
+        *line = match std::mem::replace(line, Line::Closed) {
+            Line::Plain(stream) => self.start(stream).await?,
+            Line::Secure(stream) => self.start((*stream)?).await?,
+            _ => self.dial_again(visit).await?,
+        };
+        Ok(())
+    }
+
+    async fn dial_again(&self, visit: &Visit) -> io::Result<Line> {
+        let Upstream { stream, forwarding } = visit.way.dial(&visit.gateway, &visit.permit).await?;
+        let changed = || io::Error::other("the way to the server has changed since this connection began");
+        if forwarding.is_some() != self.forwarding.is_some() {
+            return Err(changed());
+        }
+        let Some(offered) = &self.secure else { return self.start(stream).await };
+        match handshake(visit, stream, offered.clone()).await? {
+            stream if Version::of_alpn(stream.version().as_deref()) == self.version => {
+                self.start(stream).await
+            }
+            _ => Err(changed()),
+        }
+    }
+
+    async fn start(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Line> {
+        let stream = TokioIo::new(stream);
+        if self.version == Version::One {
+            let mut builder = http1::Builder::new();
+            builder.max_buf_size(BUFFER_LIMIT).max_headers(HEADER_LIMIT).preserve_header_case(true);
+            let (sender, connection) = builder.handshake(stream).await.map_err(io::Error::other)?;
+            self.tasks.execute(connection.with_upgrades());
+            return Ok(Line::One(sender));
+        }
+        let (mut builder, windows) =
+            (http2::Builder::new(self.tasks.clone()), super::version::windows(self.is_roomy));
+        builder.initial_stream_window_size(windows.0).initial_connection_window_size(windows.1);
+        builder.max_header_list_size(BUFFER_LIMIT as u32).max_send_buf_size(BUFFER_LIMIT);
+        let (sender, connection) = builder.handshake(stream).await.map_err(io::Error::other)?;
+        self.tasks.execute(connection);
+        Ok(Line::Two(sender))
+    }
+}
+
+async fn handshake(visit: &Visit, stream: TcpStream, offered: Vec<Vec<u8>>) -> io::Result<VerifiedStream> {
+    tokio::time::timeout(CONNECT_TIMEOUT, visit.gateway.trust.connect(&visit.permit, stream, offered)).await?
 }

@@ -1,32 +1,40 @@
 //! What the guest is sent: the server's reply with values masked, or the gateway's own words.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
-use cloche_policy::{Denial, Permit, Reason};
-use http_body_util::{Either, Full};
-use hyper::body::{Body, Frame, Incoming};
-use hyper::header::{
-    CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING,
-};
-use hyper::{HeaderMap, Response, StatusCode, Version};
+use cloche_policy::{Permit, Reason};
+use http_body_util::Full;
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderValue, UPGRADE};
+use hyper::http::response::Parts;
+use hyper::{HeaderMap, Response, StatusCode};
 
-use crate::connection::Refusal;
+use super::body::{self, Body, Gathered, Rewrite};
+use super::exchange::Stop;
+use super::range::Unusable;
+use super::request::Sent;
+use super::{Version, tokens};
 use crate::secrets::Mask;
+use crate::visit::{Refusal, Visit};
 
-pub type ReplyBody = Either<Full<Bytes>, Either<Incoming, Masked>>;
+/// A reply of a stated length up to this, which arrives in this time, is masked whole and states its new length.
+const GATHER_LIMIT: u64 = 1 << 20;
+const GATHER_PATIENCE: Duration = Duration::from_millis(200);
+const GRPC_HEADER: usize = 5;
 
-pub fn forbidden(Refusal(denial): &Refusal) -> Response<ReplyBody> {
+pub fn forbidden(Refusal(denial): &Refusal, version: Version) -> Response<Body> {
     let mut text = format!("cloche denied {denial}\n");
     if let Some(flag) = denial.allowing_flag() {
         text += &format!("To allow it: cloche run {flag} -- ...\n");
     }
-    own_words(StatusCode::FORBIDDEN, text)
+    let status =
+        if denial.reason == Reason::InvalidRequest { StatusCode::BAD_REQUEST } else { StatusCode::FORBIDDEN };
+    own_words(status, text, version)
 }
 
-pub fn unreachable(permit: &Permit, error: &io::Error) -> Response<ReplyBody> {
+pub fn unreachable(permit: &Permit, error: &io::Error, version: Version) -> Response<Body> {
     let why = cloche_policy::printable(error.to_string().as_bytes(), 400);
     let mut text = format!("cloche could not reach {}:{}: {why}\n", permit.host(), permit.port());
     if matches!(
@@ -35,94 +43,185 @@ pub fn unreachable(permit: &Permit, error: &io::Error) -> Response<ReplyBody> {
     ) {
         text += "If the server has a private CA: cloche run --upstream-ca FILE -- ...\n";
     }
-    own_words(StatusCode::BAD_GATEWAY, text)
+    own_words(StatusCode::BAD_GATEWAY, text, version)
 }
 
-fn own_words(status: StatusCode, text: String) -> Response<ReplyBody> {
-    let mut response = Response::new(Either::Left(text.into()));
+fn own_words(status: StatusCode, text: String, version: Version) -> Response<Body> {
+    let mut response = Response::new(body::boxed(Full::from(text)));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    if version == Version::One {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     response
 }
 
-pub fn relayed(
-    response: Response<Incoming>,
-    mask: Option<Mask>,
-    permit: &Permit,
-) -> Result<Response<ReplyBody>, Box<Denial>> {
-    let (mut head, body) = response.into_parts();
-    let denial = |reason, detail| Box::new(Denial::new(reason, permit.host(), permit.port()).because(detail));
-    if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        return Err(denial(Reason::UnsupportedProtocol, "an upgrade"));
-    }
-    let codings = [CONTENT_ENCODING, TRANSFER_ENCODING].map(|name| head.headers.get_all(name).into_iter());
-    let is_plain = |coding: &HeaderValue| {
-        ["", "identity", "chunked"]
-            .iter()
-            .any(|plain| coding.as_bytes().eq_ignore_ascii_case(plain.as_bytes()))
-    };
-    let compressed = !codings.into_iter().flatten().all(is_plain);
-    head.version = Version::HTTP_11;
-    super::remove_hop_headers(&mut head.headers);
+/// A 401, or gRPC's word for it.
+pub fn rejects_credentials(response: &Response<Incoming>) -> bool {
+    response.status() == StatusCode::UNAUTHORIZED
+        || response.headers().get("grpc-status").is_some_and(|status| status == "16")
+}
 
-    let Some(mask) = mask else { return Ok(Response::from_parts(head, Either::Right(Either::Left(body)))) };
-    head.headers = masked_headers(&head.headers, &mask);
-    head.headers.remove("accept-ranges");
-    head.extensions.remove::<hyper::ext::ReasonPhrase>();
-    if body.is_end_stream() {
-        return Ok(Response::from_parts(head, Either::Right(Either::Left(body))));
-    }
-    if compressed {
-        return Err(denial(Reason::UnmaskableResponse, "it is compressed, though it was asked not to be"));
+/// `None` unless the server switched to WebSocket, in a form that can be masked.
+pub fn switched(response: Response<Incoming>, mask: Option<&mut Mask>) -> Option<Response<Body>> {
+    let (mut head, _) = response.into_parts();
+    let is_maskable = mask.is_none() || !head.headers.contains_key("sec-websocket-extensions");
+    (is_maskable && tokens(&head.headers, "upgrade").eq(["websocket"])).then_some(())?;
+    prepare_head(&mut head, mask);
+    head.headers.extend(
+        [(CONNECTION, "Upgrade"), (UPGRADE, "websocket")]
+            .map(|(name, value)| (name, HeaderValue::from_static(value))),
+    );
+    Some(Response::from_parts(head, Body::default()))
+}
+
+pub async fn relayed(
+    response: Response<Incoming>,
+    sent: Sent,
+    visit: &Visit,
+) -> Result<Response<Body>, Stop> {
+    let ((mut head, body), Sent { mut mask, range, .. }) = (response.into_parts(), sent);
+    let is_encoded =
+        |name: &&str| tokens(&head.headers, name).any(|coding| coding != "identity" && coding != "chunked");
+    let is_compressed =
+        ["content-encoding", "transfer-encoding", "grpc-encoding", "connect-content-encoding"]
+            .iter()
+            .any(is_encoded);
+    let kind = tokens(&head.headers, "content-type").next().unwrap_or_default();
+    let (length, mut body) = (body.size_hint().exact(), body::boxed(body));
+    let unmaskable = |why| Stop::from(visit.denial(Reason::UnmaskableResponse, why));
+    let trim = match range
+        .filter(|_| head.status == StatusCode::PARTIAL_CONTENT)
+        .map(|range| range.narrow(&mut head.headers))
+    {
+        Some(Err(Unusable::PastTheEnd(total))) => return Ok(past_the_end(total)),
+        trim => trim.and_then(Result::ok),
+    };
+    prepare_head(&mut head, mask.as_mut());
+    let Some(mut mask) = mask.filter(|_| !body.is_end_stream()) else {
+        return Ok(Response::from_parts(head, body));
+    };
+    if is_compressed {
+        return Err(unmaskable("it is compressed, though it was asked not to be"));
     }
     if head.status == StatusCode::PARTIAL_CONTENT {
-        return Err(denial(Reason::UnmaskableResponse, "it is a part, though the whole was asked for"));
+        mask.replacer().keeps_length = true;
+        let trim = trim.ok_or_else(|| unmaskable("it is a part, and not the one that was asked for"))?;
+        return Ok(Response::from_parts(head, body::rewritten(body::rewritten(body, mask), trim)));
     }
-    // A placeholder is not as long as its value.
-    head.headers.remove(CONTENT_LENGTH);
-    let body = Masked { body, mask, trailers: None, ended: false };
-    Ok(Response::from_parts(head, Either::Right(Either::Right(body))))
+    // In these formats a text has its length before it, and another length would break all that follows.
+    if kind.contains("grpc") || kind.contains("proto") {
+        mask.replacer().keeps_length = true;
+        let is_framed = kind.contains("grpc") && !kind.contains("text") || kind.contains("connect+");
+        let body =
+            if is_framed { body::rewritten(body, Messages::new(mask)) } else { body::rewritten(body, mask) };
+        return Ok(Response::from_parts(head, body));
+    }
+    let room = length.filter(|length| *length <= GATHER_LIMIT).map(|length| length as u32);
+    if let Some(Ok(room)) =
+        room.map(|room| visit.gateway.budget.gathering.clone().try_acquire_many_owned(room))
+    {
+        let mut gathered = Gathered::read(body, room, GATHER_PATIENCE).await.map_err(Stop::Broken)?;
+        if gathered.whole().is_some() {
+            gathered.data = mask.replacer().apply(gathered.data);
+            gathered.trailers = gathered.trailers.map(|trailers| mask.headers(&trailers));
+            head.headers.insert(CONTENT_LENGTH, gathered.data.len().into());
+            return Ok(Response::from_parts(head, gathered.into_body()));
+        }
+        body = gathered.into_body();
+    }
+    let is_text = kind.is_empty()
+        || ["text", "json", "xml", "form", "script", "yaml"].iter().any(|word| kind.contains(word));
+    mask.replacer().keeps_length = length.is_some() && !is_text;
+    if is_text {
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    Ok(Response::from_parts(head, body::rewritten(body, mask)))
 }
 
-fn masked_headers(headers: &HeaderMap, mask: &Mask) -> HeaderMap {
-    let kept = headers.iter().filter(|(name, _)| !mask.is_in_name(name.as_str()));
-    kept.filter_map(|(name, value)| {
-        Some((name.clone(), HeaderValue::from_bytes(&mask.apply(value.as_bytes())).ok()?))
-    })
-    .collect()
+fn prepare_head(head: &mut Parts, mask: Option<&mut Mask>) {
+    let closes = tokens(&head.headers, "connection").any(|token| token == "close");
+    super::remove_hop_headers(&mut head.headers);
+    if closes {
+        head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    // It would send the client to a port or a protocol that no rule has seen.
+    head.headers.remove("alt-svc");
+    head.version = head.version.max(hyper::Version::HTTP_11);
+    if let Some(mask) = mask {
+        head.headers = mask.headers(&head.headers);
+        head.extensions.remove::<hyper::ext::ReasonPhrase>();
+    }
 }
 
-pub struct Masked {
-    body: Incoming,
+fn past_the_end(total: u64) -> Response<Body> {
+    let reply = Response::builder()
+        .status(StatusCode::RANGE_NOT_SATISFIABLE)
+        .header(CONTENT_RANGE, format!("bytes */{total}"));
+    reply.body(Body::default()).unwrap_or_default()
+}
+
+impl Rewrite for Mask {
+    fn push(&mut self, piece: Bytes) -> io::Result<Bytes> {
+        Ok(self.replacer().push(piece))
+    }
+
+    fn finish(&mut self) -> io::Result<Bytes> {
+        Ok(self.replacer().finish_with(Bytes::new()))
+    }
+
+    fn trailers(&mut self, trailers: HeaderMap) -> HeaderMap {
+        self.headers(&trailers)
+    }
+}
+
+/// Masks gRPC, holding nothing back once a message is whole.
+struct Messages {
     mask: Mask,
-    trailers: Option<HeaderMap>,
-    ended: bool,
+    header: Vec<u8>,
+    /// Of the message whose header has come.
+    left: usize,
 }
 
-impl Body for Masked {
-    type Data = Bytes;
-    type Error = hyper::Error;
+impl Messages {
+    fn new(mask: Mask) -> Self {
+        Self { mask, header: Vec::new(), left: 0 }
+    }
+}
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let this = self.get_mut();
-        while !this.ended {
-            let certain = match ready!(Pin::new(&mut this.body).poll_frame(context)?).map(Frame::into_data) {
-                Some(Ok(piece)) => this.mask.push(&piece),
-                last => {
-                    let trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
-                    this.trailers = trailers.map(|trailers| masked_headers(&trailers, &this.mask));
-                    this.ended = true;
-                    this.mask.finish()
+impl Rewrite for Messages {
+    fn push(&mut self, piece: Bytes) -> io::Result<Bytes> {
+        let (mut rest, mut last_end) = (&piece[..], None);
+        while let Some((byte, after)) = rest.split_first() {
+            if self.left > 0 {
+                let taken = self.left.min(rest.len());
+                (self.left, rest) = (self.left - taken, &rest[taken..]);
+            } else {
+                self.header.push(*byte);
+                rest = after;
+                if let [_, a, b, c, d] = self.header[..] {
+                    self.left = u32::from_be_bytes([a, b, c, d]) as usize;
                 }
-            };
-            if !certain.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(certain.into()))));
+                self.header.drain(..self.header.len() / GRPC_HEADER * GRPC_HEADER);
+            }
+            if self.left == 0 && self.header.is_empty() {
+                last_end = Some(piece.len() - rest.len());
             }
         }
-        Poll::Ready(this.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
+        let Some(end) = last_end else { return self.mask.push(piece) };
+        let whole = self.mask.replacer().finish_with(piece.slice(..end));
+        Ok(if end == piece.len() {
+            whole
+        } else {
+            [whole, self.mask.push(piece.slice(end..))?].concat().into()
+        })
+    }
+
+    fn finish(&mut self) -> io::Result<Bytes> {
+        self.mask.finish()
+    }
+
+    fn trailers(&mut self, trailers: HeaderMap) -> HeaderMap {
+        self.mask.trailers(trailers)
     }
 }

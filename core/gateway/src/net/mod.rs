@@ -1,6 +1,7 @@
 //! From the guest's frames to connections.
 
 mod packet;
+mod published;
 mod stream;
 mod tcp;
 mod wire;
@@ -15,12 +16,13 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use self::packet::Packet;
+pub use self::published::Published;
 pub use self::stream::{GuestStream, Incoming};
 use self::tcp::{Arrival, CONNECTION_LIMIT, Tcp};
 use crate::dns::Names;
 use crate::{Gateway, connection, lock};
 
-const READ_SIZE: usize = 128 << 10;
+const READ_SIZE: usize = 256 << 10;
 
 /// The stack, as the driver and the connections' tasks share it.
 struct Shared {
@@ -37,10 +39,11 @@ struct Driver<'a> {
 }
 
 /// Serves the link until it closes, or stops making sense.
-pub async fn drive(gateway: &Arc<Gateway>, link: impl AsyncRead + AsyncWrite) {
+pub async fn drive(gateway: &Arc<Gateway>, link: impl AsyncRead + AsyncWrite, ports: Vec<Published>) {
     let shared = Arc::new(Shared { tcp: Mutex::new(Tcp::new()), changed: Notify::new() });
     let mut driver =
         Driver { gateway, shared: shared.clone(), names: Names::default(), connections: JoinSet::new() };
+    driver.connections.extend(ports.into_iter().map(|port| port.serve(shared.clone())));
     let (mut reader, mut writer) = tokio::io::split(link);
     let (mut received, mut sending, mut sent) = (Vec::new(), Vec::new(), 0);
     loop {

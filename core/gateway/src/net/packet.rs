@@ -16,7 +16,7 @@ const DNS_PORT: u16 = 53;
 /// Tells one TCP connection from another.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Ends {
-    pub guest_port: u16,
+    pub guest: SocketAddrV4,
     pub remote: SocketAddrV4,
 }
 
@@ -51,7 +51,9 @@ impl<'a> Packet<'a> {
     fn parse_ip(ip: &'a [u8]) -> Option<Self> {
         let packet = Ipv4Packet::new_checked(ip).ok()?;
         let header = Ipv4Repr::parse(&packet, &ChecksumCapabilities::default()).ok()?;
-        if header.src_addr != GUEST || packet.more_frags() || packet.frag_offset() != 0 {
+        // A published port may lead to the guest's loopback, which only ever answers.
+        let from_loopback = header.src_addr == Ipv4Addr::LOCALHOST && header.next_header == IpProtocol::Tcp;
+        if !(header.src_addr == GUEST || from_loopback) || packet.more_frags() || packet.frag_offset() != 0 {
             return None;
         }
         let payload = packet.payload();
@@ -59,10 +61,10 @@ impl<'a> Packet<'a> {
             IpProtocol::Tcp => {
                 let tcp = TcpPacket::new_checked(payload).ok()?;
                 let ends = Ends {
-                    guest_port: tcp.src_port(),
+                    guest: SocketAddrV4::new(header.src_addr, tcp.src_port()),
                     remote: SocketAddrV4::new(header.dst_addr, tcp.dst_port()),
                 };
-                Some(Self::Tcp { ends, opens: tcp.syn() && !tcp.ack(), ip })
+                Some(Self::Tcp { ends, opens: tcp.syn() && !tcp.ack() && !from_loopback, ip })
             }
             IpProtocol::Udp => {
                 let udp = UdpPacket::new_checked(payload).ok()?;

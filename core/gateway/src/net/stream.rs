@@ -1,12 +1,14 @@
 //! A guest's connection, as its task holds it.
 
 use std::io;
+use std::net::SocketAddrV4;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use smoltcp::socket::tcp::{RecvError, Socket, State};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::Notify;
 
 use super::Shared;
 use super::packet::Ends;
@@ -41,6 +43,41 @@ impl Drop for Incoming {
 }
 
 impl GuestStream {
+    /// Connects to a server in the guest. Also gives what is notified if the guest resets it.
+    pub(super) async fn call(shared: Arc<Shared>, server: SocketAddrV4) -> io::Result<(Self, Arc<Notify>)> {
+        let (ends, notified) = lock(&shared.tcp).call(server).ok_or(io::ErrorKind::QuotaExceeded)?;
+        shared.changed.notify_one();
+        let stream = Self(Incoming { shared, ends });
+        std::future::poll_fn(|context| {
+            let outcome = |socket: &mut Socket| Some(if socket.is_open() { Ok(()) } else { Err(reset()) });
+            stream.with_socket(|socket| socket.register_send_waker(context.waker()), outcome)
+        })
+        .await?;
+        Ok((stream, notified))
+    }
+
+    /// Waits for the guest to speak, and gives the start of what it said, which stays unread. It is
+    /// empty if the guest closed instead.
+    pub async fn peek(&self) -> io::Result<Vec<u8>> {
+        std::future::poll_fn(|context| {
+            self.with_socket(
+                |socket| socket.register_recv_waker(context.waker()),
+                |socket| match socket.peek(16 << 10) {
+                    Ok([]) => None,
+                    Ok(bytes) => Some(Ok(bytes.to_vec())),
+                    Err(RecvError::Finished) => Some(Ok(Vec::new())),
+                    Err(RecvError::InvalidState) => Some(Err(reset())),
+                },
+            )
+        })
+        .await
+    }
+
+    /// Whether it is one of the few connections that may use much memory.
+    pub fn is_roomy(&self) -> bool {
+        lock(&self.0.shared.tcp).is_roomy(self.0.ends)
+    }
+
     /// Acts on the socket once its handshake is over. Progress may give the driver something to send.
     fn with_socket<T>(
         &self,
@@ -49,7 +86,8 @@ impl GuestStream {
     ) -> Poll<io::Result<T>> {
         let mut tcp = lock(&self.0.shared.tcp);
         let Some(socket) = tcp.socket(self.0.ends) else { return Poll::Ready(Err(reset())) };
-        match (socket.state() != State::SynReceived).then(|| act(socket)).flatten() {
+        let is_shaking_hands = matches!(socket.state(), State::SynReceived | State::SynSent);
+        match (!is_shaking_hands).then(|| act(socket)).flatten() {
             Some(result) => {
                 self.0.shared.changed.notify_one();
                 Poll::Ready(result)

@@ -4,6 +4,7 @@
 //! succeeds only if the real one did.
 
 use std::collections::HashMap;
+use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +19,10 @@ use super::packet::Ends;
 use super::wire::Wire;
 
 pub const CONNECTION_LIMIT: usize = 2048;
-const RECEIVE_BUFFER: usize = 64 << 10;
-const SEND_BUFFER: usize = 128 << 10;
+/// This many connections at once get large buffers, so that the rest cost little memory.
+const ROOMY_LIMIT: usize = 64;
+const ROOMY_BUFFER: usize = 512 << 10;
+const SMALL_BUFFER: usize = 64 << 10;
 /// A guest that has forgotten a connection answers the probe with a reset.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// How long data for a closed connection is dropped before it draws a reset, so that a client in
@@ -32,6 +35,8 @@ pub struct Tcp {
     sockets: SocketSet<'static>,
     flows: HashMap<Ends, Flow>,
     epoch: Instant,
+    /// The gateway's port of its last connection into the guest.
+    last_port: u16,
 }
 
 pub enum Arrival {
@@ -48,6 +53,17 @@ struct Flow {
     closed: bool,
     /// When its task let go of it.
     released: Option<Instant>,
+    last_heard: Instant,
+    is_roomy: bool,
+    /// Whether it has been told to make way for a new one.
+    is_evicted: bool,
+}
+
+impl Flow {
+    fn new(stage: Stage) -> Self {
+        let (reset, last_heard) = (Arc::default(), Instant::now());
+        Self { stage, reset, closed: false, released: None, last_heard, is_roomy: false, is_evicted: false }
+    }
 }
 
 enum Stage {
@@ -70,49 +86,55 @@ impl Tcp {
             sockets: SocketSet::new(Vec::new()),
             flows: HashMap::new(),
             epoch: Instant::now(),
+            last_port: 0,
         }
     }
 
     pub fn receive(&mut self, ends: Ends, opens: bool, packet: &[u8]) -> Arrival {
-        match self.flows.get(&ends).map(|flow| &flow.stage) {
-            Some(Stage::Held(_) | Stage::Over(_)) => {}
-            None if opens && self.flows.len() < CONNECTION_LIMIT && packet.len() <= 1500 => {
-                let reset = Arc::new(Notify::new());
-                let flow = Flow {
-                    stage: Stage::Held(packet.to_vec()),
-                    reset: reset.clone(),
-                    closed: false,
-                    released: None,
-                };
-                self.flows.insert(ends, flow);
-                return Arrival::New(reset);
+        let Some(flow) = self.flows.get_mut(&ends) else {
+            if opens && packet.len() <= 1500 && self.make_room() {
+                let flow = self.flows.entry(ends).or_insert(Flow::new(Stage::Held(packet.to_vec())));
+                return Arrival::New(flow.reset.clone());
             }
-            None => {
-                // Nothing listens, so this draws a reset.
-                self.inject(packet);
-                if opens {
-                    return Arrival::OverLimit;
-                }
-            }
-            Some(&Stage::Live(handle)) => self.inject_for(handle, packet),
+            // Nothing listens, so this draws a reset.
+            self.inject(packet);
+            return if opens { Arrival::OverLimit } else { Arrival::Handled };
+        };
+        flow.last_heard = Instant::now();
+        if let Stage::Live(handle) = flow.stage {
+            self.inject_for(handle, packet);
         }
         Arrival::Handled
     }
 
     /// Answers a held SYN.
     pub fn accept(&mut self, ends: Ends) {
-        let buffer = |size| SocketBuffer::new(vec![0; size]);
-        let mut socket = Socket::new(buffer(RECEIVE_BUFFER), buffer(SEND_BUFFER));
-        socket.set_nagle_enabled(false);
-        socket.set_ack_delay(None);
-        socket.set_keep_alive(Some(KEEP_ALIVE.into()));
+        let (mut socket, is_roomy) = self.new_socket();
         // On port 0 this fails, and the socket stays closed.
         let _ = socket.listen(ends.remote);
         let Some(flow) = self.flows.get_mut(&ends) else { return };
         let handle = self.sockets.add(socket);
+        flow.is_roomy = is_roomy;
         if let Stage::Held(syn) = std::mem::replace(&mut flow.stage, Stage::Live(handle)) {
             self.inject_for(handle, &syn);
         }
+    }
+
+    /// Opens a connection into the guest, unless there are too many. Its reset will be notified.
+    pub fn call(&mut self, guest: SocketAddrV4) -> Option<(Ends, Arc<Notify>)> {
+        self.make_room().then_some(())?;
+        let ports = (self.last_port..=u16::MAX).skip(1).chain(1024..=u16::MAX).filter(|port| *port >= 1024);
+        let mut all = ports.map(|port| Ends { guest, remote: SocketAddrV4::new(GATEWAY, port) });
+        let ends = all.find(|ends| !self.flows.contains_key(ends))?;
+        self.last_port = ends.remote.port();
+        let (mut socket, is_roomy) = self.new_socket();
+        socket.connect(self.interface.context(), guest, ends.remote).ok()?;
+        let flow = Flow { is_roomy, ..Flow::new(Stage::Live(self.sockets.add(socket))) };
+        Some((ends, self.flows.entry(ends).or_insert(flow).reset.clone()))
+    }
+
+    pub fn is_roomy(&self, ends: Ends) -> bool {
+        self.flows.get(&ends).is_some_and(|flow| flow.is_roomy)
     }
 
     pub fn socket(&mut self, ends: Ends) -> Option<&mut Socket<'static>> {
@@ -153,6 +175,46 @@ impl Tcp {
         }
         self.retire();
         self.interface.poll_delay(now, &self.sockets).map(Into::into)
+    }
+
+    fn new_socket(&self) -> (Socket<'static>, bool) {
+        let is_roomy = self.flows.values().filter(|flow| flow.is_roomy).count() < ROOMY_LIMIT;
+        let buffer = || SocketBuffer::new(vec![0; if is_roomy { ROOMY_BUFFER } else { SMALL_BUFFER }]);
+        let mut socket = Socket::new(buffer(), buffer());
+        socket.set_nagle_enabled(false);
+        socket.set_ack_delay(None);
+        socket.set_keep_alive(Some(KEEP_ALIVE.into()));
+        (socket, is_roomy)
+    }
+
+    /// At the limit, the connection that the guest closed longest ago makes way. A close looks the
+    /// same as a half-close, so until then each waits for its server to finish.
+    fn make_room(&mut self) -> bool {
+        if self.flows.len() < CONNECTION_LIMIT
+            || self.flows.values().filter(|flow| !flow.is_evicted).count() < CONNECTION_LIMIT
+        {
+            return true;
+        }
+        let is_finished = |flow: &&mut Flow| match flow.stage {
+            _ if flow.is_evicted => false,
+            Stage::Held(_) => false,
+            Stage::Live(handle) => {
+                let state = self.sockets.get::<Socket>(handle).state();
+                flow.released.is_some()
+                    || matches!(state, State::CloseWait | State::LastAck | State::Closing | State::Closed)
+            }
+            Stage::Over(_) => true,
+        };
+        let Some(flow) = self.flows.values_mut().filter(is_finished).min_by_key(|flow| flow.last_heard)
+        else {
+            return false;
+        };
+        flow.is_evicted = true;
+        flow.reset.notify_one();
+        if let Stage::Live(handle) = flow.stage {
+            self.sockets.get_mut::<Socket>(handle).abort();
+        }
+        true
     }
 
     fn wind_down(&mut self) {

@@ -1,12 +1,11 @@
 //! The link's framing, and the device that smoltcp sees. Each Ethernet frame follows its
 //! big-endian 32-bit length.
 
-use cloche_protocol::network::{GATEWAY_MAC, GUEST_MAC};
-use smoltcp::phy::{self, DeviceCapabilities, Medium};
+use cloche_protocol::network::{GATEWAY_MAC, GUEST_MAC, MTU};
+use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetProtocol};
 
-const MTU: usize = 1500;
 /// More than any engine puts in a frame.
 const FRAME_LIMIT: usize = 128 << 10;
 /// With this much waiting for the guest, connections send no more.
@@ -93,6 +92,8 @@ impl phy::Device for Device<'_> {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
         capabilities.max_transmission_unit = MTU;
+        // The link is memory, and a guest that damages its own data harms nobody else.
+        capabilities.checksum.tcp = Checksum::Tx;
         capabilities
     }
 }

@@ -1,124 +1,101 @@
-//! Turns values back into placeholders, in a stream that may be cut anywhere.
+//! Turns values back into placeholders, in all that a bound host says. That covers every reply, as
+//! a server may repeat what an earlier request told it.
 
-use std::cmp::Reverse;
+use std::sync::Arc;
 
-use memchr::memmem;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use cloche_policy::Host;
+use hyper::HeaderMap;
+use hyper::header::HeaderValue;
+use tokio::sync::watch;
+
+use super::reveal::Syntax;
+use super::{DISTINCTIVE, Pair, Replacer, Secrets, contains};
+use crate::Gateway;
+use crate::state::State;
 
 pub struct Mask {
-    /// What to find, and what to put there.
-    pairs: Vec<(Vec<u8>, Vec<u8>)>,
-    /// The bytes that a value may be made of: the usual ones, and any others that one has.
-    alphabet: [bool; 256],
-    longest: usize,
-    held: Vec<u8>,
+    replacer: Replacer,
+    /// A stream may outlast a value, and be told the next.
+    states: watch::Receiver<Arc<State>>,
+    host: Host,
+    port: u16,
+    /// What only this exchange knows of.
+    own: Vec<Pair>,
 }
 
 impl Mask {
-    pub(super) fn new(pairs: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
-        let mut alphabet = std::array::from_fn(|byte| {
-            (byte as u8).is_ascii_alphanumeric() || b"+/=_.~-".contains(&(byte as u8))
-        });
-        pairs.iter().flat_map(|(hidden, _)| hidden).for_each(|byte| alphabet[usize::from(*byte)] = true);
-        let longest = pairs.iter().map(|(hidden, _)| hidden.len()).max().unwrap_or(1);
-        Self { pairs, alphabet, longest, held: Vec::new() }
+    /// `None` if there is nothing to hide.
+    pub fn new(gateway: &Gateway, host: &Host, port: u16, own: Vec<Pair>) -> Option<Self> {
+        let (secrets, mut states) = (&gateway.state().secrets, gateway.state.subscribe());
+        states.mark_changed();
+        let replacer = Replacer::new(Vec::new(), secrets.suspicion.clone());
+        (secrets.are_masked_from(host, port) || !own.is_empty()).then(|| Self {
+            replacer,
+            states,
+            host: host.clone(),
+            port,
+            own,
+        })
     }
 
-    /// Masks a whole text.
-    pub fn apply(&self, text: &[u8]) -> Vec<u8> {
-        self.mask_before(text, text.len()).0
-    }
-
-    /// Whether `name`, which HTTP has put in lower case, held a value.
-    pub fn is_in_name(&self, name: &str) -> bool {
-        let fits = self.pairs.iter().filter(|(hidden, _)| hidden.len() <= name.len());
-        fits.into_iter().any(|(hidden, _)| super::contains(name.as_bytes(), &hidden.to_ascii_lowercase()))
-    }
-
-    /// Takes the next piece, and gives what is certain. An unfinished word is held back whether or
-    /// not a value begins with it. Otherwise a guest whose text the server streams back could guess
-    /// the value a letter at a time.
-    pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
-        self.held.extend(piece);
-        let word = self
-            .held
-            .iter()
-            .rev()
-            .take(self.longest - 1)
-            .take_while(|byte| self.alphabet[usize::from(**byte)]);
-        let (masked, used) = self.mask_before(&self.held, self.held.len() - word.count());
-        self.held.drain(..used);
-        masked
-    }
-
-    pub fn finish(&mut self) -> Vec<u8> {
-        let held = std::mem::take(&mut self.held);
-        self.apply(&held)
-    }
-
-    /// Masks the values that start before `doubt`, and also gives how much of `text` that used.
-    fn mask_before(&self, text: &[u8], doubt: usize) -> (Vec<u8>, usize) {
-        let find = |hidden: &[u8], from: usize| {
-            memmem::find(&text[from..], hidden).map_or(usize::MAX, |at| from + at)
-        };
-        let mut next: Vec<_> = self.pairs.iter().map(|pair| (find(&pair.0, 0), pair)).collect();
-        let (mut masked, mut used) = (Vec::with_capacity(text.len()), 0);
-        while let Some(&(start, (hidden, shown))) =
-            next.iter().min_by_key(|(start, pair)| (*start, Reverse(pair.0.len())))
-            && start < doubt
-        {
-            masked.extend(&text[used..start]);
-            masked.extend(shown);
-            used = start + hidden.len();
-            next.iter_mut()
-                .filter(|(start, _)| *start < used)
-                .for_each(|(start, pair)| *start = find(&pair.0, used));
+    /// It knows the values of this moment.
+    pub fn replacer(&mut self) -> &mut Replacer {
+        if self.states.has_changed().unwrap_or(false) {
+            let echoes = self.states.borrow_and_update().secrets.echoes(&self.host, self.port);
+            self.replacer.pairs = [self.own.clone(), echoes].concat();
         }
-        let end = doubt.max(used);
-        masked.extend(&text[used..end]);
-        (masked, end)
+        &mut self.replacer
+    }
+
+    /// A header whose very name holds a value, which HTTP has put in lower case, is left out.
+    pub fn headers(&mut self, headers: &HeaderMap) -> HeaderMap {
+        let replacer = self.replacer();
+        let keeps_length = std::mem::take(&mut replacer.keeps_length);
+        let mut masked = HeaderMap::new();
+        for (name, value) in headers {
+            let is_in_name = |Pair(old, _): &Pair| {
+                old.len() <= name.as_str().len() && contains(name.as_ref(), &old.to_ascii_lowercase())
+            };
+            if !replacer.pairs.iter().any(is_in_name)
+                && let Ok(value) =
+                    HeaderValue::from_maybe_shared(replacer.apply(value.as_bytes().to_vec().into()))
+            {
+                masked.append(name, value);
+            }
+        }
+        replacer.keeps_length = keeps_length;
+        masked
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn mask(values: &[&str]) -> Mask {
-        Mask::new(
-            values
-                .iter()
-                .enumerate()
-                .map(|(n, value)| (value.as_bytes().to_vec(), format!("<{n}>").into()))
-                .collect(),
-        )
-    }
-
-    #[test]
-    fn only_an_unfinished_word_waits() {
-        let mut mask = mask(&["marigold"]);
-        assert_eq!(mask.push(b"data: 1\n\n"), b"data: 1\n\n");
-        assert_eq!(mask.push(b"a mari"), b"a ");
-        assert_eq!(mask.push(b"gold!"), b"<0>!");
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn what_is_held_back_says_nothing_of_the_value(guess in "[ab ]{0,7}", one in "[ab]{8}", other in "[ab]{8}") {
-            prop_assert_eq!(mask(&[&one]).push(guess.as_bytes()), mask(&[&other]).push(guess.as_bytes()));
+impl Secrets {
+    /// Each form in which this host may repeat a value, with the placeholder.
+    pub(super) fn echoes(&self, host: &Host, port: u16) -> Vec<Pair> {
+        let mut pairs = Vec::new();
+        for secret in self.bound_to(host, port).filter(|secret| secret.is_sent()) {
+            for value in secret.values.iter().map(|value| value.expose()) {
+                let mut forms = [Syntax::Plain, Syntax::Segment, Syntax::Form, Syntax::Json]
+                    .map(|syntax| syntax.write(value))
+                    .to_vec();
+                // Some writers of JSON escape slashes too.
+                forms.push(Syntax::Json.write(value).replace('/', r"\/"));
+                forms.extend(base64_forms(value.as_bytes()));
+                forms.sort();
+                forms.dedup();
+                pairs.extend(forms.into_iter().map(|form| Pair::new(form, &*secret.placeholder)));
+            }
         }
-
-        #[test]
-        fn cuts_change_nothing(pieces in prop::collection::vec("[ab!\n]{0,6}", 0..8), first in "[ab!]{1,5}", second in "[ab]{1,5}") {
-            let mut mask = mask(&[&first, &second]);
-            let whole = mask.apply(pieces.concat().as_bytes());
-            let streamed: Vec<_> = pieces.iter().flat_map(|piece| mask.push(piece.as_bytes())).collect();
-            let streamed = String::from_utf8([streamed, mask.finish()].concat()).unwrap();
-            prop_assert!(!streamed.contains(&first) && !streamed.contains(&second));
-            prop_assert_eq!(streamed.into_bytes(), whole);
-        }
+        pairs
     }
+}
+
+/// The characters that `value` alone decides, at each of the three offsets that it can have inside
+/// Base64 text.
+fn base64_forms(value: &[u8]) -> impl Iterator<Item = String> {
+    let form = move |offset: usize| {
+        let encoded = BASE64_STANDARD_NO_PAD.encode([&[0, 0][..offset], value].concat());
+        encoded.get((offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6).map(str::to_owned)
+    };
+    (0..3).filter_map(form).filter(|form| form.len() >= DISTINCTIVE)
 }

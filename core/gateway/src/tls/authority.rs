@@ -21,7 +21,7 @@ const CACHE_LIMIT: usize = 256;
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: CertificateDer<'static>,
-    servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+    servers: Mutex<HashMap<Host, ServerConfig>>,
 }
 
 impl Authority {
@@ -39,7 +39,7 @@ impl Authority {
     }
 
     /// The settings of a server with a certificate for `host` alone.
-    pub(super) fn server_for(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+    pub(super) fn server_for(&self, host: &Host) -> io::Result<ServerConfig> {
         let mut servers = lock(&self.servers);
         if let Some(server) = servers.get(host) {
             return Ok(server.clone());
@@ -49,13 +49,12 @@ impl Authority {
             .with_safe_default_protocol_versions()
             .and_then(|server| server.with_no_client_auth().with_single_cert(vec![certificate], key.into()))
             .map_err(io::Error::other)?;
-        server.alpn_protocols = vec![super::HTTP_1_1.to_vec(), b"http/1.0".to_vec()];
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
         if servers.len() == CACHE_LIMIT {
             servers.clear();
         }
-        Ok(servers.entry(host.clone()).or_insert(Arc::new(server)).clone())
+        Ok(servers.entry(host.clone()).or_insert(server).clone())
     }
 
     fn issue(

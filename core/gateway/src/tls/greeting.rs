@@ -56,15 +56,30 @@ impl Greeting {
         }
     }
 
-    /// Completes the handshake, as the server that the guest asked for.
-    pub async fn terminate<S>(self, guest: S, authority: &Authority, host: &Host) -> io::Result<TlsStream<S>>
+    /// The versions of HTTP that the guest offers.
+    pub fn http_versions(&self) -> Vec<Vec<u8>> {
+        let hello = self.hello.as_ref().map(Accepted::client_hello);
+        let offered: Vec<_> = hello.as_ref().and_then(|hello| hello.alpn()).into_iter().flatten().collect();
+        super::HTTP_VERSIONS.into_iter().filter(|version| offered.contains(version)).map(Into::into).collect()
+    }
+
+    /// Completes the handshake, as the server that the guest asked for, with one of its `http_versions`.
+    pub async fn terminate<S>(
+        self,
+        guest: S,
+        authority: &Authority,
+        host: &Host,
+        version: Option<Vec<u8>>,
+    ) -> io::Result<TlsStream<S>>
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
         let hello = self.hello.ok_or(io::ErrorKind::InvalidData)?;
         let asked = hello.client_hello().server_name().and_then(|name| name.parse().ok());
-        let server = authority.server_for(asked.as_ref().unwrap_or(host))?;
-        tokio::time::timeout(TIME_LIMIT, StartHandshake::from_parts(hello, guest).into_stream(server)).await?
+        let mut server = authority.server_for(asked.as_ref().unwrap_or(host))?;
+        server.alpn_protocols = version.into_iter().collect();
+        tokio::time::timeout(TIME_LIMIT, StartHandshake::from_parts(hello, guest).into_stream(server.into()))
+            .await?
     }
 
     /// All that was read, to be sent on.

@@ -2,6 +2,7 @@
 
 mod authority;
 mod greeting;
+mod java;
 mod trust;
 
 use std::sync::Arc;
@@ -9,12 +10,14 @@ use std::sync::Arc;
 pub use authority::Authority;
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use greeting::Greeting;
+pub use java::java_trust_store;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-pub use trust::Trust;
+pub use trust::{Trust, VerifiedStream};
 
-/// The one protocol that inspected connections speak.
-const HTTP_1_1: &[u8] = b"http/1.1";
+/// The protocols that inspected connections speak, by their ALPN names, the best first.
+const HTTP_VERSIONS: [&[u8]; 3] = [HTTP_2, b"http/1.1", b"http/1.0"];
+pub const HTTP_2: &[u8] = b"h2";
 
 #[expect(deprecated, reason = "the other provider slows every start, and needs more to cross-build")]
 fn provider() -> Arc<CryptoProvider> {

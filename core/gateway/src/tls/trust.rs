@@ -1,12 +1,15 @@
 //! Verified TLS to upstream servers.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
-use cloche_policy::Host;
-use cloche_protocol::{ByteBuf, Error, ErrorCode};
+use cloche_policy::{Host, Permit};
+use cloche_protocol::gateway::UpstreamCa;
+use cloche_protocol::{Error, ErrorCode};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::pem::PemObject;
@@ -17,52 +20,78 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::lock;
+
 pub struct Trust {
+    /// Trusted for every host.
     extra: Vec<CertificateDer<'static>>,
-    /// Made on first use, as reading the system's certificates would slow every start.
-    connector: OnceLock<Result<TlsConnector, String>>,
+    /// Each trusted for some hosts.
+    scoped: Vec<UpstreamCa>,
+    /// One for each set of those, made on first use, as reading the system's certificates would slow every start.
+    connectors: Mutex<HashMap<Vec<bool>, TlsConnector>>,
 }
 
 impl Trust {
-    pub fn new(files: &[(String, ByteBuf)]) -> Result<Self, Error> {
-        let mut extra = Vec::new();
-        for (path, contents) in files {
-            extra.extend(certificates_in(contents).ok_or_else(|| {
+    pub fn new(cas: Vec<UpstreamCa>) -> Result<Self, Error> {
+        let certificates = |ca: &UpstreamCa| {
+            certificates_in(&ca.contents).ok_or_else(|| {
                 Error::new(
                     ErrorCode::InvalidArgument,
-                    format!("the upstream CA {path} is not a file of valid certificates"),
+                    format!("the upstream CA {} is not a file of valid certificates", ca.origin),
                     "give a PEM file, with a `-----BEGIN CERTIFICATE-----` block for each CA",
                 )
-            })?);
-        }
-        Ok(Self { extra, connector: OnceLock::new() })
+            })
+        };
+        let (scoped, general): (Vec<_>, Vec<_>) = cas.into_iter().partition(|ca| ca.hosts.is_some());
+        let extra = general.iter().map(certificates).collect::<Result<Vec<_>, _>>()?.concat();
+        Ok(Self { extra, scoped, connectors: Mutex::default() })
     }
 
     pub fn extra(&self) -> &[CertificateDer<'static>] {
         &self.extra
     }
 
-    pub async fn connect(&self, host: &Host, stream: TcpStream) -> io::Result<VerifiedStream> {
-        let connector = self.connector.get_or_init(|| self.connector().map_err(|error| error.to_string()));
-        let name = match host {
+    /// Offers these `versions` of HTTP.
+    pub async fn connect(
+        &self,
+        permit: &Permit,
+        stream: TcpStream,
+        versions: Vec<Vec<u8>>,
+    ) -> io::Result<VerifiedStream> {
+        let vouches =
+            |ca: &UpstreamCa| ca.hosts.iter().flatten().any(|rule| rule.covers(permit.host(), permit.port()));
+        let connector = match lock(&self.connectors).entry(self.scoped.iter().map(vouches).collect()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                // A client's own bundle may hold certificates that rustls cannot use, and it would pass over them too.
+                let scoped = self
+                    .scoped
+                    .iter()
+                    .filter(|ca| vouches(ca))
+                    .flat_map(|ca| CertificateDer::pem_slice_iter(&ca.contents));
+                let named = self.extra.iter().cloned().chain(scoped.flatten()).collect();
+                new.insert(Self::connector(named).map_err(|error| io::Error::other(error.to_string()))?)
+                    .clone()
+            }
+        };
+        let name = match permit.host() {
             Host::Name(name) => ServerName::try_from(name.to_string()).map_err(io::Error::other)?,
             Host::Address(address) => (*address).into(),
         };
-        connector.clone().map_err(io::Error::other)?.connect(name, stream).await.map(VerifiedStream)
+        connector.with_alpn(versions).connect(name, stream).await.map(VerifiedStream)
     }
 
-    fn connector(&self) -> Result<TlsConnector, Box<dyn std::error::Error>> {
+    fn connector(named: Vec<CertificateDer<'static>>) -> Result<TlsConnector, Box<dyn std::error::Error>> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(
-            rustls_native_certs::load_native_certs().certs.into_iter().chain(self.extra.clone()),
+            rustls_native_certs::load_native_certs().certs.into_iter().chain(named.clone()),
         );
         let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), super::provider()).build()?;
-        let mut config = ClientConfig::builder_with_provider(super::provider())
+        let config = ClientConfig::builder_with_provider(super::provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { usual, named: self.extra.clone() }))
+            .with_custom_certificate_verifier(Arc::new(Verifier { usual, named }))
             .with_no_client_auth();
-        config.alpn_protocols = vec![super::HTTP_1_1.to_vec()];
         Ok(Arc::new(config).into())
     }
 }
@@ -83,7 +112,7 @@ fn certificates_in(contents: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
 }
 
 /// The usual checks. It also takes a server's self-signed certificate that the user named as a CA,
-/// as OpenSSL does.
+/// as OpenSSL does, and lets `host.internal` prove itself as the loopback that it is.
 #[derive(Debug)]
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
@@ -99,6 +128,15 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if name.to_str() == "host.internal" {
+            let aliases =
+                ["localhost", "127.0.0.1"].into_iter().filter_map(|alias| ServerName::try_from(alias).ok());
+            let mut verdicts =
+                aliases.map(|alias| self.verify_server_cert(certificate, chain, &alias, ocsp, now));
+            if let Some(verified) = verdicts.find(Result::is_ok) {
+                return verified;
+            }
+        }
         match self.usual.verify_server_cert(certificate, chain, name, ocsp, now) {
             // webpki checks the dates before it makes this complaint.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
@@ -136,6 +174,13 @@ impl ServerCertVerifier for Verifier {
 
 /// TLS to a verified server. Many close without saying so; HTTP's own framing shows a cut reply.
 pub struct VerifiedStream(TlsStream<TcpStream>);
+
+impl VerifiedStream {
+    /// The version of HTTP that the server chose.
+    pub fn version(&self) -> Option<Vec<u8>> {
+        self.0.get_ref().1.alpn_protocol().map(Into::into)
+    }
+}
 
 impl AsyncRead for VerifiedStream {
     fn poll_read(

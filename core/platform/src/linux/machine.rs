@@ -50,11 +50,17 @@ pub fn random_bytes<const N: usize>() -> io::Result<[u8; N]> {
 /// The real path of a program on `PATH`. Relative entries are passed over, as the working directory
 /// may be a checkout that nobody has read.
 pub fn find_program(name: &str) -> Option<PathBuf> {
-    let runnable =
-        |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0);
+    program_folders().map(|folder| folder.join(name)).find(|path| is_program(path))?.canonicalize().ok()
+}
+
+/// The absolute entries of `PATH`.
+pub fn program_folders() -> impl Iterator<Item = PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin".into());
-    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-    folders.map(|folder| folder.join(name)).find(runnable)?.canonicalize().ok()
+    std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect::<Vec<_>>().into_iter()
+}
+
+pub fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 /// The command that installs QEMU on this distribution.

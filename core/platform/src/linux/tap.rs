@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use cloche_protocol::network::GUEST_MAC;
+use cloche_protocol::network::{GUEST_MAC, MTU};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
@@ -21,8 +21,8 @@ use super::Stream;
 use crate::Unavailable;
 
 const DEVICE: &str = "/dev/net/tun";
-/// More than the card's MTU, which the guest cannot change.
-const FRAME_LIMIT: usize = 2048;
+/// The card's MTU, which the guest cannot change, and the Ethernet header.
+const FRAME_LIMIT: usize = MTU + 14;
 
 /// Makes `eth0` in this process's network namespace, and sends its other end over `link`.
 pub(crate) fn send_new(link: BorrowedFd<'_>) -> Result<(), Unavailable> {
@@ -94,11 +94,11 @@ impl Tap {
     }
 
     fn read_frames(&self, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
-        let mut frame = [0; FRAME_LIMIT];
+        let mut space = [MaybeUninit::uninit(); FRAME_LIMIT];
         while buffer.remaining() >= 4 + FRAME_LIMIT {
-            let length = rustix::io::read(&self.device, &mut frame)?.min(FRAME_LIMIT);
-            buffer.put_slice(&(length as u32).to_be_bytes());
-            buffer.put_slice(&frame[..length]);
+            let (frame, _) = rustix::io::read(&self.device, &mut space)?;
+            buffer.put_slice(&(frame.len() as u32).to_be_bytes());
+            buffer.put_slice(frame);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Keeps the terminal raw until it is dropped.
@@ -16,12 +16,21 @@ pub struct RawMode(Termios);
 impl RawMode {
     /// `None` if stdin is no terminal.
     pub fn enter() -> io::Result<Option<Self>> {
+        Self::change(Termios::make_raw)
+    }
+
+    /// Keys come one by one, Ctrl-C among them, and are not shown. Output is as usual.
+    pub fn enter_for_password() -> io::Result<Option<Self>> {
+        Self::change(|mode| mode.local_modes -= LocalModes::ECHO | LocalModes::ICANON | LocalModes::ISIG)
+    }
+
+    fn change(edit: impl FnOnce(&mut Termios)) -> io::Result<Option<Self>> {
         if !io::stdin().is_terminal() {
             return Ok(None);
         }
         let before = tcgetattr(stdin())?;
         let mut raw = before.clone();
-        raw.make_raw();
+        edit(&mut raw);
         tcsetattr(stdin(), OptionalActions::Now, &raw)?;
         Ok(Some(Self(before)))
     }

@@ -82,7 +82,7 @@ pub fn translate(mut network: Network, variables: Vec<CredentialVariable>, out: 
 /// cloche's rules have more forms, which srt would not have allowed.
 fn is_srts(domain: &str) -> bool {
     !domain.starts_with("**")
-        && !domain.contains('/')
+        && !domain.contains(['/', ' '])
         && !domain.rsplit_once(':').is_some_and(|(_, port)| port.contains(['-', '*']))
 }
 
@@ -117,7 +117,7 @@ fn secret(variable: CredentialVariable, allowed: &[String], out: &mut Imported) 
         .as_deref()
         .unwrap_or(allowed)
         .iter()
-        .partition(|host| host.parse::<SecretHost>().is_ok());
+        .partition(|host| is_srts(host) && host.parse::<SecretHost>().is_ok());
     for host in others {
         out.note(format!(
             "narrowed the credential {name}: {} is not one name with one TLS port",

@@ -1,0 +1,52 @@
+//! The machine-wide policy: denies that bind every sandbox of this user, and the user's own presets.
+
+use std::path::PathBuf;
+
+use cloche_policy::Rule;
+
+use super::schema::{self, MachineFile};
+use super::{Reading, text};
+use crate::{Preset, Result};
+
+#[derive(Default)]
+pub struct MachinePolicy {
+    pub deny: Vec<Rule>,
+    pub presets: Vec<Preset>,
+}
+
+impl MachinePolicy {
+    pub fn path() -> Option<PathBuf> {
+        Some(cloche_platform::files::config_folder()?.join("policy.yaml"))
+    }
+
+    /// A file that is there and cannot be used stops every sandbox, as its denies would not bind them.
+    pub fn load() -> Result<Self> {
+        // A home folder that is closed to this user holds no policy of theirs.
+        let Some(path) = Self::path().filter(|path| path.symlink_metadata().is_ok()) else {
+            return Ok(Self::default());
+        };
+        let (text, reading) = (text::read(&path, "the machine-wide policy")?, Reading::new(&path)?);
+        let file: MachineFile = schema::parse(&text)
+            .map_err(|(location, error)| reading.locate(location, error))?
+            .unwrap_or_default();
+        let deny =
+            reading.each(file.network.unwrap_or_default().deny.iter().flatten(), |rule| Ok(rule.parse()?))?;
+        let mut presets = Vec::new();
+        for (name, entry) in file.presets.unwrap_or_default() {
+            let entry = entry.value;
+            let network = reading.rules(&entry.allow, &entry.deny, &entry.resolve, &entry.upstream_ca)?;
+            let (allow, deny, resolve, upstream_ca) =
+                (network.allow, network.deny, network.resolve, network.upstream_cas);
+            presets.push(Preset {
+                name,
+                allow,
+                deny,
+                resolve,
+                upstream_ca,
+                env: reading.env(entry.env)?,
+                ..Preset::default()
+            });
+        }
+        Ok(Self { deny, presets })
+    }
+}

@@ -1,0 +1,196 @@
+//! The store of secrets: one small file for each, which holds the value or names its item in the keychain.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use cloche_platform::files;
+use cloche_platform::keychain::Keychain;
+use cloche_protocol::secret::Value;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use super::checked_name;
+use crate::{Error, ErrorCode, Result, invalid, quoted};
+
+const VERSION: u32 = 1;
+const ENTRY_LIMIT: u64 = 1 << 20;
+
+/// The user's stored secrets. No call gives a value back; only a sandbox's gateway gets one. Calls may block.
+#[derive(Clone, Debug)]
+pub struct SecretStore {
+    folder: PathBuf,
+}
+
+/// What holds a stored value.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Keeper {
+    /// The system's keychain.
+    Keychain,
+    /// A file that only its owner can read.
+    File,
+}
+
+/// One entry of the store.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StoredSecret {
+    /// Its name.
+    pub name: String,
+    /// What holds its value, or `None` if the entry cannot be read.
+    pub keeper: Option<Keeper>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Entry {
+    version: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Zeroizing<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keychain: Option<String>,
+}
+
+impl SecretStore {
+    /// The store under `CLOCHE_HOME`, or the platform's data folder.
+    pub fn open() -> Result<Self> {
+        let folder = files::data_folder()
+            .ok_or_else(|| invalid("there is no home folder for the store of secrets", "set CLOCHE_HOME"))?;
+        Ok(Self { folder: folder.join("secrets") })
+    }
+
+    /// Stores a value: in the keychain where there is one, else in a file. Says which.
+    pub fn set(&self, name: &str, value: &str) -> Result<Keeper> {
+        self.put(name, value, Keychain::find())
+    }
+
+    /// Stores a value in a file, even where there is a keychain.
+    pub fn set_in_file(&self, name: &str, value: &str) -> Result<Keeper> {
+        self.put(name, value, None)
+    }
+
+    /// The entries, by name.
+    pub fn list(&self) -> Result<Vec<StoredSecret>> {
+        let entries = match fs::read_dir(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(|error| self.unusable(error))?,
+        };
+        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let mut names: Vec<_> = names.filter(|name| checked_name(name).is_ok()).collect();
+        names.sort();
+        let keeper = |entry: Entry| if entry.keychain.is_some() { Keeper::Keychain } else { Keeper::File };
+        Ok(names
+            .into_iter()
+            .map(|name| StoredSecret { keeper: self.entry(&name).ok().flatten().map(keeper), name })
+            .collect())
+    }
+
+    /// Removes an entry. Sandboxes that have its value keep it.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let path = self.folder.join(checked_name(name)?);
+        match self.entry(name) {
+            Ok(None) => {
+                return Err(Error::new(
+                    ErrorCode::SecretMissing,
+                    format!("the store has no `{name}`"),
+                    "`cloche secret ls` lists it",
+                ));
+            }
+            Ok(Some(Entry { keychain: Some(id), .. })) => {
+                keychain(name)?.remove(&id).map_err(|error| refused_by_keychain(name, error))?
+            }
+            _ => {}
+        }
+        fs::remove_file(path).map_err(|error| self.unusable(error))
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<Option<Value>> {
+        let value = |entry: Entry| match entry.keychain {
+            Some(id) => {
+                Value::new(name, &keychain(name)?.get(&id).map_err(|error| refused_by_keychain(name, error))?)
+            }
+            None => Value::new(name, entry.value.unwrap_or_default().as_bytes()),
+        };
+        self.entry(name)?.map(value).transpose()
+    }
+
+    /// The old value stays whole until the new one is in its place.
+    fn put(&self, name: &str, value: &str, keychain: Option<Keychain>) -> Result<Keeper> {
+        let (path, value) = (self.folder.join(checked_name(name)?), Value::new(name, value.as_bytes())?);
+        let old_item = self.entry(name).ok().flatten().and_then(|entry| entry.keychain);
+        files::create_private_folder(&self.folder).map_err(|error| self.unusable(error))?;
+        let (entry, keeper) = match &keychain {
+            None => (
+                Entry { version: VERSION, value: Some(value.expose().to_owned().into()), keychain: None },
+                Keeper::File,
+            ),
+            Some(keychain) => {
+                let random = cloche_platform::machine::random_bytes()
+                    .map_err(|error| Error::io("get randomness", error))?;
+                let id = format!("{:032x}", u128::from_ne_bytes(random));
+                keychain
+                    .set(&id, &format!("cloche: {name}"), value.expose().as_bytes())
+                    .map_err(|error| refused_by_keychain(name, error))?;
+                (Entry { version: VERSION, value: None, keychain: Some(id) }, Keeper::Keychain)
+            }
+        };
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+            file.write_all(&Zeroizing::new(serde_json::to_vec(&entry)?))?;
+            file.as_file().sync_all()?;
+            Ok(file.persist(path)?)
+        };
+        write().map_err(|error| self.unusable(error))?;
+        if let Some(id) = old_item {
+            let _ = keychain.or_else(Keychain::find).map(|keychain| keychain.remove(&id));
+        }
+        Ok(keeper)
+    }
+
+    fn entry(&self, name: &str) -> Result<Option<Entry>> {
+        let path = self.folder.join(checked_name(name)?);
+        let damaged =
+            |why: &str, hint: &str| invalid(format!("the stored secret {} {why}", quoted(&path)), hint);
+        let file = match File::open(&path) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(None);
+            }
+            file => file.map_err(|error| self.unusable(error))?,
+        };
+        if !file.metadata().is_ok_and(|file| files::is_private(&file)) {
+            return Err(damaged(
+                "is not yours alone",
+                "others may have read it: replace the credential, and `cloche secret set` it",
+            ));
+        }
+        let mut bytes = Zeroizing::new(Vec::new());
+        file.take(ENTRY_LIMIT).read_to_end(&mut bytes).map_err(|error| self.unusable(error))?;
+        // The parser's own words could quote the value.
+        match serde_json::from_slice(&bytes) {
+            Ok(entry @ Entry { version: VERSION, .. }) => Ok(Some(entry)),
+            Ok(_) => Err(damaged("is in a later format", "use the release of cloche that stored it")),
+            Err(_) => Err(damaged("is damaged", "store it again with `cloche secret set`")),
+        }
+    }
+
+    fn unusable(&self, error: io::Error) -> Error {
+        Error::new(
+            ErrorCode::Io,
+            format!("cannot use the store {}: {error}", quoted(&self.folder)),
+            "check that folder, or set CLOCHE_HOME",
+        )
+    }
+}
+
+fn keychain(name: &str) -> Result<Keychain> {
+    Keychain::find().ok_or_else(|| refused_by_keychain(name, io::Error::other("none answers here")))
+}
+
+fn refused_by_keychain(name: &str, error: io::Error) -> Error {
+    let why = cloche_policy::printable(error.to_string().as_bytes(), 200);
+    let hint = format!(
+        "unlock it in a desktop login, or keep the value in a file: `cloche secret set --file {name}`"
+    );
+    Error::new(ErrorCode::Io, format!("cannot use the keychain for `{name}`: {why}"), hint)
+}

@@ -1,0 +1,151 @@
+//! One request and its reply.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use cloche_policy::{Denial, Permit, Reason, Traffic};
+use cloche_protocol::gateway::Warning;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode};
+
+use super::body::{self, Body, BoxError};
+use super::framing::LastHead;
+use super::request::{self, Outgoing};
+use super::websocket::Tunnel;
+use super::{BUFFER_LIMIT, Client, EXCHANGE_LIMIT, reply};
+use crate::lock;
+use crate::log::RequestFacts;
+use crate::secrets::{Withheld, renew_expired};
+use crate::visit::{InFlight, Visit};
+
+/// What the requests of one connection share.
+pub struct Link {
+    pub visit: Arc<Visit>,
+    pub client: Client,
+    pub head: LastHead,
+    /// Set by the request that was upgraded.
+    pub tunnel: Mutex<Option<Tunnel>>,
+}
+
+/// Why the server's reply is not what the guest gets.
+pub enum Stop {
+    /// With the secret that it is about, if any.
+    Denied(Box<Denial>, Option<String>),
+    Unreached(io::Error),
+    /// The guest gets no reply, as the gateway got none.
+    Broken(BoxError),
+}
+
+impl Link {
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, BoxError> {
+        let (mut facts, mut permit, version) =
+            (request::facts(&request), self.visit.permit.clone(), self.client.version);
+        match self.exchange(request, &mut facts, &mut permit).await {
+            Ok(response) => Ok(response),
+            Err(Stop::Denied(denial, secret)) => {
+                facts.secrets.extend(secret.filter(|secret| !facts.secrets.contains(secret)));
+                Ok(reply::forbidden(&self.visit.deny(*denial, Some(&facts)), version))
+            }
+            Err(Stop::Unreached(error)) => {
+                self.visit.failed(&permit, &facts, &error);
+                Ok(reply::unreachable(&permit, &error, version))
+            }
+            Err(Stop::Broken(error)) => {
+                self.visit.failed(&permit, &facts, &io::Error::other(error.to_string()));
+                Err(error)
+            }
+        }
+    }
+
+    async fn exchange(
+        &self,
+        request: Request<Incoming>,
+        facts: &mut RequestFacts,
+        permit: &mut Permit,
+    ) -> Result<Response<Body>, Stop> {
+        let Self { visit, client, .. } = self;
+        let (gateway, host, port) = (&visit.gateway, visit.host(), visit.port());
+        let (mut head, body) = request.into_parts();
+        // hyper stops reading an endless head, but takes a longer one that came in one piece.
+        if head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
+            > BUFFER_LIMIT
+        {
+            return Err(visit.denial(Reason::LimitReached, "128 KiB of headers").into());
+        }
+        self.head.check(&head.headers).map_err(|why| visit.denial(Reason::InvalidRequest, why))?;
+        request::set_authority(&mut head, host, port)
+            .map_err(|why| visit.denial(Reason::NameMismatch, why))?;
+        let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let asked = cloche_policy::Request::new(head.method.as_str(), head.uri.path(), headers);
+        let decide = || gateway.state().policy.decide(host, port, Traffic::Request(&asked));
+        *permit = decide()?;
+        let place = gateway.budget.exchanges.clone().try_acquire_owned();
+        let place = place.map_err(|_| {
+            visit.denial(Reason::LimitReached, format_args!("{EXCHANGE_LIMIT} requests at once"))
+        })?;
+        let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| asked.is_websocket());
+        let outgoing = Outgoing::read(self, head, body::boxed(body)).await?;
+        renew_expired(gateway, host, port).await;
+        client.connect(visit).await.map_err(Stop::Unreached)?;
+
+        // Nothing waits from here until it is tracked, so no change of the rules can slip between.
+        *permit = decide()?;
+        let (request, mut sent) = outgoing.prepare(self, upgrade.is_some())?;
+        facts.secrets.clone_from(&sent.secrets);
+        let tracked =
+            InFlight { request: asked, secrets: sent.secrets.clone(), is_masked: sent.mask.is_some() };
+        let ticket = Arc::new(visit.track(tracked, place));
+        visit.allow(permit, Some(facts)).map_err(|error| Stop::Broken(error.into()))?;
+        let request = request.map(|body| body::keeping(body, ticket.clone()));
+        let mut response = client.send(visit, request).await.map_err(unanswered)?;
+
+        if reply::rejects_credentials(&response) {
+            for secret in &sent.secrets {
+                gateway.state().secrets.doubt(secret);
+                gateway
+                    .log
+                    .warn(Warning::SecretRejected { secret: secret.clone(), host: format!("{host}:{port}") });
+            }
+        }
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let server = hyper::upgrade::on(&mut response);
+            let switched = reply::switched(response, sent.mask.as_mut());
+            let refusal = || {
+                visit.denial(
+                    Reason::UnsupportedProtocol,
+                    "the server switched to something other than was asked",
+                )
+            };
+            let (guest, response) = upgrade.zip(switched).ok_or_else(refusal)?;
+            *lock(&self.tunnel) = Some(Tunnel { guest, server, mask: sent.mask, _ticket: ticket });
+            return Ok(response);
+        }
+        Ok(reply::relayed(response, sent, visit).await?.map(|body| body::keeping(body, ticket)))
+    }
+}
+
+fn unanswered(error: BoxError) -> Stop {
+    let causes = || std::iter::successors(Some(&*error as &dyn std::error::Error), |cause| cause.source());
+    let was_turned_away = |cause: &h2::Error| cause.is_go_away() && cause.is_remote();
+    if causes().filter_map(|cause| cause.downcast_ref()).any(was_turned_away) {
+        // The server never began it, and this tells the client that it may try again.
+        return Stop::Broken(h2::Error::from(h2::Reason::REFUSED_STREAM).into());
+    }
+    if error.downcast_ref().is_some_and(hyper::Error::is_parse) {
+        return Stop::Unreached(io::Error::other(error));
+    }
+    error.downcast().map_or_else(Stop::Broken, |error| Stop::Unreached(*error))
+}
+
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial.into(), None)
+    }
+}
+
+impl From<Withheld> for Stop {
+    fn from(Withheld(denial, secret): Withheld) -> Self {
+        Self::Denied(denial, Some(secret))
+    }
+}

@@ -1,0 +1,82 @@
+//! The rules and the secrets, which the owner may change while the guest runs.
+
+use cloche_policy::{Permit, Policy, Rule, Scrutiny};
+use cloche_protocol::gateway::Change;
+use cloche_protocol::secret::SecretSpec;
+use cloche_protocol::{Error, ErrorCode};
+
+use crate::secrets::Secrets;
+
+#[derive(Clone)]
+pub struct State {
+    pub policy: Policy,
+    pub secrets: Secrets,
+    /// The allow rules that only secrets asked for.
+    implied: Vec<Rule>,
+}
+
+impl State {
+    pub fn new(mut policy: Policy, specs: Vec<SecretSpec>) -> Result<Self, Error> {
+        let implied = policy.allow_secret_hosts(specs.iter().flat_map(|spec| &spec.terms.allows));
+        let mut secrets = Secrets::default();
+        specs.into_iter().try_for_each(|spec| secrets.add(spec))?;
+        Ok(Self { policy, secrets, implied })
+    }
+
+    pub fn scrutiny(&self, permit: &Permit) -> Scrutiny {
+        if self.secrets.watch(permit.host(), permit.port()) {
+            Scrutiny::Always
+        } else {
+            self.policy.scrutiny(permit)
+        }
+    }
+
+    pub fn apply(&mut self, change: Change) -> Result<(), Error> {
+        match change {
+            Change::Allow(rule) => {
+                self.implied.retain(|implied| !implied.means(&rule));
+                add(&mut self.policy.allow, rule);
+            }
+            Change::Deny(rule) => add(&mut self.policy.deny, rule),
+            Change::Revoke(rule) => self.revoke(&rule)?,
+            Change::AddSecret(spec) => {
+                self.implied.extend(self.policy.allow_secret_hosts(&spec.terms.allows));
+                self.secrets.add(*spec)?;
+            }
+            Change::RotateSecret(name, value) => self.secrets.rotate(&name, value)?,
+            Change::RemoveSecret(name) => {
+                self.secrets.remove(&name)?;
+                let is_needed =
+                    |rule: &Rule| self.secrets.allowed_hosts().any(|host| host.rule().means(rule));
+                for unneeded in self.implied.extract_if(.., |rule| !is_needed(rule)) {
+                    self.policy.allow.retain(|rule| !rule.means(&unneeded));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn revoke(&mut self, rule: &Rule) -> Result<(), Error> {
+        let Policy { allow, deny, machine_deny, .. } = &mut self.policy;
+        if !allow.iter().chain(&*deny).any(|known| known.means(rule)) {
+            let (message, hint) = match machine_deny.iter().any(|known| known.means(rule)) {
+                true => (format!("`{rule}` is a machine-wide deny"), "no sandbox can lift it"),
+                false => (
+                    format!("the sandbox has no rule `{rule}`"),
+                    "name a rule as it was added, or add a deny",
+                ),
+            };
+            return Err(Error::new(ErrorCode::InvalidRule, message, hint));
+        }
+        for rules in [allow, deny, &mut self.implied] {
+            rules.retain(|known| !known.means(rule));
+        }
+        Ok(())
+    }
+}
+
+fn add(rules: &mut Vec<Rule>, rule: Rule) {
+    if !rules.iter().any(|known| known.means(&rule)) {
+        rules.push(rule);
+    }
+}

@@ -1,0 +1,141 @@
+//! An allowed connection: what it is carrying, and whether it still may.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use cloche_policy::{Denial, Host, Permit, Reason, Request, Scrutiny, Traffic};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::log::{RequestFacts, Unlogged};
+use crate::state::State;
+use crate::upstream::Way;
+use crate::{Gateway, lock};
+
+pub struct Visit {
+    pub gateway: Arc<Gateway>,
+    pub permit: Permit,
+    pub way: Way,
+    is_logged: AtomicBool,
+    is_opaque: AtomicBool,
+    exchanges: Mutex<HashMap<u64, InFlight>>,
+    next_exchange: AtomicU64,
+}
+
+/// A request whose bodies may be still on their way.
+pub struct InFlight {
+    pub request: Request,
+    pub secrets: Vec<String>,
+    pub is_masked: bool,
+}
+
+/// Keeps an exchange subject to changes of the rules, until it is dropped.
+pub struct Ticket {
+    visit: Arc<Visit>,
+    id: u64,
+    _place: OwnedSemaphorePermit,
+}
+
+/// A denial that is already in the log, and has only to be told to the guest.
+pub struct Refusal(pub Denial);
+
+/// Logs a connection on which nothing was ever decided, when it ends.
+pub struct Departure(pub Arc<Visit>);
+
+impl Visit {
+    pub fn new(gateway: Arc<Gateway>, permit: Permit, way: Way) -> Arc<Self> {
+        let (is_logged, is_opaque, exchanges, next_exchange) = Default::default();
+        Arc::new(Self { gateway, permit, way, is_logged, is_opaque, exchanges, next_exchange })
+    }
+
+    pub fn host(&self) -> &Host {
+        self.permit.host()
+    }
+
+    pub fn port(&self) -> u16 {
+        self.permit.port()
+    }
+
+    pub fn denial(&self, reason: Reason, detail: impl std::fmt::Display) -> Denial {
+        Denial::new(reason, self.host(), self.port()).because(detail)
+    }
+
+    /// Decides on the bytes that follow, which nobody will read.
+    pub fn go_opaque(&self) -> Result<Permit, Denial> {
+        self.is_opaque.store(true, Relaxed);
+        self.opaque_permit(&self.gateway.state())
+    }
+
+    pub fn track(self: &Arc<Self>, exchange: InFlight, place: OwnedSemaphorePermit) -> Ticket {
+        let id = self.next_exchange.fetch_add(1, Relaxed);
+        lock(&self.exchanges).insert(id, exchange);
+        Ticket { visit: self.clone(), id, _place: place }
+    }
+
+    /// Fails if what it is carrying would not be allowed to begin now.
+    pub fn check(&self, state: &State) -> Result<(), Denial> {
+        let (host, port) = (self.host(), self.port());
+        let permit = state.policy.decide(host, port, Traffic::Dial)?;
+        self.way.check(&state.policy, &permit)?;
+        if self.is_opaque.load(Relaxed) {
+            self.opaque_permit(state)?;
+        }
+        for exchange in lock(&self.exchanges).values() {
+            state.policy.decide(host, port, Traffic::Request(&exchange.request))?;
+            if let Some(name) = exchange.secrets.iter().find(|name| !state.secrets.has(name)) {
+                return Err(self.denial(Reason::SecretUnavailable, format_args!("{name} was removed")));
+            }
+            if !exchange.is_masked && state.secrets.are_masked_from(host, port) {
+                return Err(self.denial(Reason::UnmaskableResponse, "it began before the host had a secret"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn allow(&self, permit: &Permit, request: Option<&RequestFacts>) -> Result<(), Unlogged> {
+        self.is_logged.store(true, Relaxed);
+        self.gateway.log.allow(permit, request)
+    }
+
+    pub fn failed(&self, permit: &Permit, request: &RequestFacts, error: &io::Error) {
+        self.is_logged.store(true, Relaxed);
+        self.gateway.log.failed(permit, Some(request), error);
+    }
+
+    pub fn deny(&self, denial: Denial, request: Option<&RequestFacts>) -> Refusal {
+        self.is_logged.store(true, Relaxed);
+        Refusal::new(&self.gateway, denial, request)
+    }
+
+    fn opaque_permit(&self, state: &State) -> Result<Permit, Denial> {
+        let permit = state.policy.decide(self.host(), self.port(), Traffic::Opaque)?;
+        match state.scrutiny(&permit) {
+            Scrutiny::Always => {
+                Err(self.denial(Reason::UnsupportedProtocol, "only HTTP that the gateway reads may go there"))
+            }
+            Scrutiny::IfHttp | Scrutiny::Never => Ok(permit),
+        }
+    }
+}
+
+impl Refusal {
+    pub fn new(gateway: &Gateway, denial: Denial, request: Option<&RequestFacts>) -> Self {
+        gateway.log.deny(&denial, request);
+        Self(denial)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&self.visit.exchanges).remove(&self.id);
+    }
+}
+
+impl Drop for Departure {
+    fn drop(&mut self) {
+        if !self.0.is_logged.load(Relaxed) {
+            let _ = self.0.allow(&self.0.permit, None);
+        }
+    }
+}

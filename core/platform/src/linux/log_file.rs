@@ -1,0 +1,129 @@
+//! The decision log's file, which several sandboxes may share.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// How long a reader or another writer may stall the log. A write holds up the supervisor.
+const STALL_LIMIT: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
+const OLDER_FILES: u32 = 3;
+
+/// A file, or a pipe whose reader is waited for, but not for ever.
+pub struct LogFile {
+    file: File,
+    /// Its path, and the size past which it is rotated.
+    rotation: Option<(PathBuf, u64)>,
+}
+
+/// Opens a log for appending, readable by its owner alone if it is new. Also gives its real path, if
+/// it is a file that can be rotated.
+pub fn open(path: &Path) -> io::Result<(File, Option<PathBuf>)> {
+    // Opened again, it would have an offset of its own, and the two would overwrite each other.
+    if ["/dev/stderr", "/dev/fd/2"].iter().any(|stderr| path == Path::new(stderr)) {
+        return Ok((io::stderr().as_fd().try_clone_to_owned()?.into(), None));
+    }
+    let file =
+        File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let is_its_own = file.metadata()?.is_file() && !path.starts_with("/dev/fd") && !path.starts_with("/proc");
+    Ok((file, is_its_own.then(|| path.canonicalize()).transpose()?))
+}
+
+impl LogFile {
+    pub fn new(file: File, rotation: Option<(PathBuf, u64)>) -> Self {
+        Self { file, rotation }
+    }
+
+    /// The log that the supervisor was started with.
+    pub fn inherited(rotation: Option<(PathBuf, u64)>) -> io::Result<Self> {
+        Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), rotation))
+    }
+
+    pub fn append(&self, line: &[u8]) -> io::Result<()> {
+        let Some((path, limit)) = &self.rotation else { return self.write(line) };
+        self.lock()?;
+        let is_full =
+            self.file.metadata().map(|file| file.len() > 0 && file.len() + line.len() as u64 > *limit);
+        let written = is_full
+            .and_then(|full| if full { self.rotate(path) } else { Ok(()) })
+            .and_then(|()| self.write(line));
+        self.file.unlock().and(written)
+    }
+
+    fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            if poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&STALL_LIMIT)) == Ok(0) {
+                return Err(io::Error::other("nothing has read it for 10 s"));
+            }
+            match (&self.file).write(bytes) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => bytes = &bytes[written..],
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> io::Result<()> {
+        let start = Instant::now();
+        loop {
+            match self.file.try_lock() {
+                Ok(()) => return Ok(()),
+                // Where there are no locks, sharing is the only thing lost.
+                Err(TryLockError::Error(_)) => return Ok(()),
+                Err(TryLockError::WouldBlock) if start.elapsed().as_secs() >= STALL_LIMIT.tv_sec as u64 => {
+                    return Err(io::Error::other("it has been locked for 10 s"));
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+    }
+
+    /// Copies and truncates. The file stays the same one, so its other writers keep their hold on
+    /// it, and it stays read-only to a guest that can write to its folder.
+    fn rotate(&self, path: &Path) -> io::Result<()> {
+        let older = |age: u32| {
+            let mut name = path.as_os_str().to_owned();
+            name.push(format!(".{age}"));
+            name
+        };
+        for age in (1..OLDER_FILES).rev() {
+            match fs::rename(older(age), older(age + 1)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        let mut copy = File::options().write(true).create_new(true).mode(0o600).open(older(1))?;
+        io::copy(&mut File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?, &mut copy)?;
+        self.file.set_len(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_writers_rotate_one_log_and_lose_only_the_oldest_lines() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, victim) = (folder.path().join("log"), folder.path().join("victim"));
+        std::os::unix::fs::symlink(&victim, folder.path().join("log.1")).unwrap();
+        let logs =
+            [(), ()].map(|()| open(&path).map(|(file, path)| LogFile::new(file, path.zip(Some(9)))).unwrap());
+        for number in 10..27 {
+            logs[number % 2].append(format!("{number}\n").as_bytes()).unwrap();
+        }
+        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap().replace('\n', " ");
+        assert_eq!(
+            ["log.3", "log.2", "log.1", "log"].map(read),
+            ["16 17 18 ", "19 20 21 ", "22 23 24 ", "25 26 "]
+        );
+        assert_eq!(folder.path().read_dir().unwrap().count(), 4);
+    }
+}

@@ -1,0 +1,89 @@
+//! Asks one of the host's programs something, within bounds.
+
+use std::io::{self, Read, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use zeroize::Zeroizing;
+
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+const OUTPUT_LIMIT: usize = 1 << 20;
+
+/// What a program said. Either stream may hold a secret.
+pub struct Answer {
+    pub status: ExitStatus,
+    pub stdout: Zeroizing<Vec<u8>>,
+    pub stderr: Zeroizing<Vec<u8>>,
+}
+
+/// Runs a program to its end. `input` must fit in a pipe.
+pub fn ask(mut command: Command, input: &[u8]) -> io::Result<Answer> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    // A program that does not read its input says so by its status.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
+    let output = read_until_exit(&mut child);
+    if output.is_err() {
+        let _ = child.kill();
+    }
+    let (status, [stdout, stderr]) = (child.wait()?, output?);
+    Ok(Answer { status, stdout, stderr })
+}
+
+/// The output of a program that must succeed. An error quotes none of it.
+pub fn output_of(command: Command) -> io::Result<Zeroizing<Vec<u8>>> {
+    match ask(command, b"")? {
+        Answer { status, stdout, .. } if status.success() => Ok(stdout),
+        Answer { status, .. } => Err(io::Error::other(format!("it ended with {status}"))),
+    }
+}
+
+/// It does not wait for the pipes to close, as a daemon that the program started may hold them.
+fn read_until_exit(child: &mut Child) -> io::Result<[Zeroizing<Vec<u8>>; 2]> {
+    let (exit, start) = (pidfd_open(Pid::from_child(child), PidfdFlags::empty())?, Instant::now());
+    let pipes = [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];
+    let mut pipes = pipes.map(|pipe: Option<std::os::fd::OwnedFd>| pipe.map(std::fs::File::from));
+    pipes.iter().flatten().try_for_each(|pipe| fcntl_setfl(pipe, OFlags::NONBLOCK))?;
+    let mut output = [(), ()].map(|()| Zeroizing::new(Vec::with_capacity(32 << 10)));
+    loop {
+        let left = TIME_LIMIT
+            .checked_sub(start.elapsed())
+            .ok_or_else(|| io::Error::other("it took more than 30 s"))?;
+        let mut waiting = vec![PollFd::new(&exit, PollFlags::IN)];
+        waiting.extend(pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+        rustix::io::retry_on_intr(|| poll(&mut waiting, left.try_into().ok().as_ref()))?;
+        let has_ended = !waiting[0].revents().is_empty();
+        for (pipe, bytes) in pipes.iter_mut().zip(&mut output) {
+            if pipe.as_ref().is_some_and(|pipe| pipe.take(OUTPUT_LIMIT as u64 + 1).read_to_end(bytes).is_ok())
+            {
+                *pipe = None;
+            }
+            if bytes.len() > OUTPUT_LIMIT {
+                return Err(io::Error::other("it printed more than 1 MiB"));
+            }
+        }
+        if has_ended {
+            return Ok(output);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sh(script: &str) -> Result<Vec<u8>, String> {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        output_of(command).map(|output| output.to_vec()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn output_is_bounded_and_a_failure_quotes_none() {
+        assert_eq!(sh("echo out; echo noise >&2; sleep 2 &").unwrap(), b"out\n");
+        assert_eq!(sh("echo key; echo key >&2; exit 3").unwrap_err(), "it ended with exit status: 3");
+        assert_eq!(sh("exec yes").unwrap_err(), "it printed more than 1 MiB");
+    }
+}

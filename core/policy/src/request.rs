@@ -1,0 +1,85 @@
+//! What the rules ask about an HTTP request.
+
+use crate::Reason;
+use crate::path::Reading;
+
+/// Stands for an upgrade to WebSocket among a rule's methods.
+pub(crate) const WEBSOCKET: &str = "WEBSOCKET";
+
+/// A path's readings cost memory for each of its segments.
+const PATH_LIMIT: usize = 16 << 10;
+
+/// Headers with which frameworks let a request claim another method or path than its own.
+const OVERRIDES: [&str; 5] =
+    ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    method: String,
+    path: String,
+    upgrade: Option<Upgrade>,
+    overriding: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Upgrade {
+    WebSocket,
+    Other,
+}
+
+impl Request {
+    /// `path` is without its query. Header names are in lower case.
+    pub fn new<'a>(method: &str, path: &str, headers: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Self {
+        let mut request = Self { method: method.into(), path: path.into(), upgrade: None, overriding: None };
+        for (name, value) in headers {
+            if name == "upgrade" {
+                let is_websocket = method == "GET" && value.eq_ignore_ascii_case(b"websocket");
+                let alone = is_websocket && request.upgrade.is_none();
+                request.upgrade = Some(if alone { Upgrade::WebSocket } else { Upgrade::Other });
+            } else if name.starts_with('x') {
+                // CGI and its heirs read every separator alike.
+                let name = name.replace(['_', '.'], "-");
+                request.overriding =
+                    request.overriding.or(OVERRIDES.into_iter().find(|known| *known == name));
+            }
+        }
+        request
+    }
+
+    pub fn is_websocket(&self) -> bool {
+        self.upgrade == Some(Upgrade::WebSocket)
+    }
+
+    pub(crate) fn method(&self) -> &str {
+        &self.method
+    }
+
+    /// What a rule must list to allow it.
+    pub(crate) fn listed_as(&self) -> &str {
+        if self.is_websocket() { WEBSOCKET } else { &self.method }
+    }
+
+    pub(crate) fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The readings of its path, unless it is one that no request rule could vouch for.
+    /// Where no rule has a path, a plain `.` is let through: apt sends one to a flat repository.
+    pub(crate) fn readings(&self, paths_matter: bool) -> Result<Vec<Reading>, (Reason, String)> {
+        if ["TRACE", "TRACK"].iter().any(|echo| self.method.eq_ignore_ascii_case(echo)) {
+            Err((Reason::UnsupportedProtocol, "TRACE, under a request rule".into()))
+        } else if self.upgrade == Some(Upgrade::Other) {
+            Err((
+                Reason::UnsupportedProtocol,
+                "an upgrade other than to WebSocket, under a request rule".into(),
+            ))
+        } else if let Some(header) = self.overriding {
+            Err((Reason::OverrideHeader, header.into()))
+        } else if self.path.len() > PATH_LIMIT {
+            Err((Reason::LimitReached, "16 KiB in a path, under a request rule".into()))
+        } else {
+            let path = if paths_matter { &self.path } else { &self.path.replace("/./", "/") };
+            Reading::all(path).map_err(|why| (Reason::InvalidPath, why.into()))
+        }
+    }
+}

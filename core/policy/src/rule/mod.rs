@@ -1,0 +1,176 @@
+//! Rules, and what each matches: `[METHOD[,METHOD…] ]HOST[:PORT[-PORT]][/PATH]`.
+
+mod parse;
+mod secret_host;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+pub use secret_host::SecretHost;
+use serde::{Deserialize, Serialize};
+
+use crate::path::{PathPattern, Reading};
+use crate::request::WEBSOCKET;
+use crate::{Host, Name, Request, printable, special};
+
+/// One allow or deny rule.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Rule {
+    text: String,
+    methods: Option<BTreeSet<String>>,
+    pattern: Pattern,
+    ports: Option<RangeInclusive<u16>>,
+    path: Option<PathPattern>,
+}
+
+/// What is wrong with a rule, and what to write instead.
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[error("`{text}` {problem}")]
+pub struct RuleError {
+    text: String,
+    problem: String,
+    pub hint: String,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+enum Pattern {
+    Any,
+    Exact(Name),
+    OneBelow(Name),
+    AnyBelow(Name),
+    Network(IpNet),
+}
+
+impl Rule {
+    /// Checks what only an allow rule must meet.
+    pub fn into_allow(self) -> Result<Self, RuleError> {
+        let refused = |problem, hint| Err(RuleError::new(&self.text, problem, hint));
+        match &self.pattern {
+            Pattern::Exact(name) if name.is_host_internal() && self.ports.is_none() => {
+                refused("needs a port", "name the one service that the guest may reach: `host.internal:5432`")
+            }
+            _ if self.lists("CONNECT") || self.lists("TRACE") => {
+                refused("allows a method that a request rule always denies", "leave out CONNECT and TRACE")
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// Whether two rules differ only in how they are written.
+    pub fn means(&self, other: &Self) -> bool {
+        (&self.methods, &self.pattern, &self.ports, &self.path)
+            == (&other.methods, &other.pattern, &other.ports, &other.path)
+    }
+
+    /// Whether it has a method or a path.
+    pub fn is_about_requests(&self) -> bool {
+        self.methods.is_some() || self.path.is_some()
+    }
+
+    /// Whether it leaves the guest to choose among names.
+    pub fn has_wildcard_host(&self) -> bool {
+        !matches!(self.pattern, Pattern::Exact(_) | Pattern::Network(_))
+    }
+
+    /// Whether it covers this host and port as a deny rule would, whatever its methods and path.
+    pub fn covers(&self, host: &Host, port: u16) -> bool {
+        // A deny of `*` leaves nothing out, not even the name that wildcards never allow.
+        (self.names(host) || self.pattern == Pattern::Any)
+            && self.ports.as_ref().is_none_or(|ports| ports.contains(&port))
+    }
+
+    /// The same, as an allow rule would.
+    pub(crate) fn opens(&self, host: &Host, port: u16) -> bool {
+        self.names(host)
+            && self.ports.as_ref().map_or(matches!(port, 80 | 443), |ports| ports.contains(&port))
+    }
+
+    /// Whether the rule's host pattern matches, whatever the port.
+    pub(crate) fn names(&self, host: &Host) -> bool {
+        match (&self.pattern, host) {
+            (Pattern::Exact(exact), Host::Name(name)) => exact == name,
+            (_, Host::Name(name)) if name.is_host_internal() => false,
+            (Pattern::Any, _) => true,
+            (Pattern::OneBelow(parent), Host::Name(name)) => name.depth_below(parent) == Some(1),
+            (Pattern::AnyBelow(parent), Host::Name(name)) => name.depth_below(parent).is_some(),
+            (Pattern::Network(network), Host::Address(address)) => {
+                network.contains(address) || network.contains(&special::unwrapped(*address))
+            }
+            _ => false,
+        }
+    }
+
+    pub(crate) fn allows_request(&self, request: &Request, reading: &Reading) -> bool {
+        let method_fits = if request.is_websocket() {
+            self.lists(WEBSOCKET)
+        } else {
+            request.method() != WEBSOCKET && (self.methods.is_none() || self.lists(request.method()))
+        };
+        method_fits && self.fits(reading)
+    }
+
+    /// Some servers take a method in any case, and a WebSocket begins as a `GET`.
+    pub(crate) fn denies_request(&self, request: &Request, reading: &Reading) -> bool {
+        let method_fits = self.methods.is_none()
+            || self.lists(&request.method().to_ascii_uppercase())
+            || (request.is_websocket() && self.lists(WEBSOCKET));
+        method_fits && self.fits(reading)
+    }
+
+    /// The addresses of an address rule.
+    pub(crate) fn network(&self) -> Option<IpNet> {
+        match self.pattern {
+            Pattern::Network(network) => Some(network),
+            _ => None,
+        }
+    }
+
+    /// The port, if it names exactly one.
+    pub(crate) fn only_port(&self) -> Option<u16> {
+        self.ports.as_ref().filter(|ports| ports.len() == 1).map(|ports| *ports.start())
+    }
+
+    fn lists(&self, method: &str) -> bool {
+        self.methods.as_ref().is_some_and(|methods| methods.contains(method))
+    }
+
+    pub(crate) fn has_path(&self) -> bool {
+        self.path.is_some()
+    }
+
+    fn fits(&self, reading: &Reading) -> bool {
+        self.path.as_ref().is_none_or(|path| path.matches(reading))
+    }
+}
+
+impl RuleError {
+    fn new(text: &str, problem: &str, hint: &str) -> Self {
+        // A pasted URL may hold a password or a token, which must stay out of errors.
+        let text = text.rsplit_once('@').map_or(text.into(), |(_, host)| format!("…@{host}"));
+        let text = text.split_once('?').map_or(text.clone(), |(place, _)| format!("{place}?…"));
+        Self { text: printable(text.as_bytes(), 300), problem: problem.into(), hint: hint.into() }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl TryFrom<String> for Rule {
+    type Error = RuleError;
+
+    fn try_from(text: String) -> Result<Self, RuleError> {
+        text.parse()
+    }
+}
+
+impl From<Rule> for String {
+    fn from(rule: Rule) -> Self {
+        rule.text
+    }
+}

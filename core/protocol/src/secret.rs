@@ -1,0 +1,121 @@
+//! A secret, as the supervisor is told of it. What holds a value has no `Debug`, so it cannot be
+//! logged by accident.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use cloche_policy::SecretHost;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::{Error, ErrorCode};
+
+pub const VALUE_LIMIT: usize = 16 << 10;
+
+#[derive(Deserialize, Serialize)]
+pub struct SecretSpec {
+    pub terms: Terms,
+    pub value: Value,
+    pub renewal: Option<Renewal>,
+}
+
+/// Where a secret may go, and what stands for it.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Terms {
+    pub name: String,
+    pub hosts: Vec<SecretHost>,
+    /// Those of its hosts that it also allows, where no rule names them.
+    pub allows: Vec<SecretHost>,
+    pub places: Vec<Place>,
+    /// In lower case. Without a list, every header.
+    pub headers: Option<Vec<String>>,
+    pub placeholder: Placeholder,
+    /// A file in the guest that also holds the placeholder.
+    pub file: Option<String>,
+}
+
+/// A part of a request in which a placeholder is replaced.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Place {
+    /// Header values, Basic credentials included.
+    Headers,
+    Query,
+    Path,
+    Body,
+    /// A request that the guest signed with the placeholder, by AWS Signature Version 4, is signed again.
+    Sigv4,
+}
+
+/// What the guest gets in place of a value.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[non_exhaustive]
+pub enum Placeholder {
+    /// `cloche_` and 32 random digits, which tell nothing of the value.
+    #[default]
+    Random,
+    /// As long as the value and in its alphabet, after its prefix if that is a well-known one.
+    Shaped,
+    /// The same, after this prefix of the value.
+    Prefixed(String),
+}
+
+/// Text that fits in a header.
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+pub struct Value(Zeroizing<String>);
+
+/// The command that prints a fresh value.
+#[derive(Deserialize, Serialize)]
+pub struct Renewal {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: PathBuf,
+    pub ttl: Duration,
+}
+
+impl Value {
+    pub fn new(secret: &str, bytes: &[u8]) -> Result<Self, Error> {
+        let unusable = |why: &str| {
+            let message = format!("the value of the secret `{secret}` {why}");
+            Err(Error::new(ErrorCode::InvalidArgument, message, "it must fit in an HTTP header"))
+        };
+        match str::from_utf8(bytes) {
+            _ if bytes.len() > VALUE_LIMIT => unusable("is longer than 16 KiB"),
+            Err(_) => unusable("is not UTF-8"),
+            Ok("") => Err(missing(secret, "it is empty")),
+            Ok(text) if text.contains(char::is_control) => {
+                unusable("holds a line end or another control character")
+            }
+            // A server would trim it, and echo something that the mask does not know.
+            Ok(text) if text.trim().len() != text.len() => unusable("starts or ends with a space"),
+            Ok(text) => Ok(Self(text.to_owned().into())),
+        }
+    }
+
+    /// From a file or a program's output, which may have a byte-order mark and a line end.
+    pub fn from_text(secret: &str, bytes: &[u8]) -> Result<Self, Error> {
+        Self::new(secret, bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii())
+    }
+
+    /// The one way to read it.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Renewal {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).env_clear().envs(self.env.iter().cloned()).current_dir(&self.folder);
+        command
+    }
+}
+
+pub fn missing(secret: &str, why: &str) -> Error {
+    let hint = format!("give it one: export the variable, or run `cloche secret set {secret}`");
+    Error::new(ErrorCode::SecretMissing, format!("the secret `{secret}` has no value: {why}"), hint)
+}
