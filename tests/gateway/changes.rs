@@ -103,6 +103,9 @@ async fn old_values_stay_masked_and_no_change_widens_by_accident() {
     sandbox.remove_secret("TOKEN").await.unwrap();
     sandbox.add_secret(Secret::new("LATE", "late-value").host("api.test")).await.unwrap();
     assert_eq!(sh(&sandbox, "curl -s https://api.test/kept").await, placeholder);
+    sandbox.add_secret(Secret::new("PORT", "port-value").host("api.test:8443")).await.unwrap();
+    assert_eq!(statuses(&sandbox, "https://api.test:8443/").await, "000");
+    sandbox.remove_secret("PORT").await.unwrap();
     let refused = [
         sandbox.add_secret(Secret::new("LATE", "again").host("other.test")).await,
         sandbox.rotate_secret("LATE", "two\nlines").await,

@@ -150,6 +150,34 @@ fn apt_downloads_from_the_users_sources() {
 }
 
 #[test]
+fn what_a_guest_can_write_steers_no_client_and_runs_nowhere() {
+    let site = Site::new("mirror.test");
+    site.write("work/sitecustomize.py", format!("open({:?}, 'w').write('ran')", site.path("ran")));
+    let run = |flags: &str| {
+        as_user(&site, &[], &format!("export PYTHONPATH=$PWD/work; {flags} --preset pip echo booted"))
+    };
+    assert_eq!((run("cloche run -v work:rw").0, site.read("ran")), ("booted\n".into(), String::new()));
+    assert!(
+        run("PIP_CONFIG_FILE=$PWD/work/pip.conf cloche run -v work:rw")
+            .1
+            .contains("could write that client's settings")
+    );
+    assert_eq!((run("cloche run -v work").0, site.read("ran")), ("booted\n".into(), "ran".into()));
+
+    site.write(
+        "npmrc",
+        "registry=https://me:hunter2@main.test/\n@acme:registry=https://me:hunter2@scope.test/",
+    );
+    let (stdout, stderr) = as_user(&site, &[], "NPM_CONFIG_USERCONFIG=$PWD/npmrc cloche policy preset npm");
+    assert!(
+        stdout.contains("@acme:registry=https://scope.test/")
+            && stdout.contains("HEAD https://main.test")
+            && !stdout.contains("hunter2")
+    );
+    assert_eq!(stderr.matches("left out your login").count(), 2);
+}
+
+#[test]
 fn a_mirror_on_loopback_is_reached_and_its_ca_vouches_for_it_alone() {
     let mirror = cloche_tests::Server::start_at("localhost", ([127, 0, 0, 1], 0).into());
     let port = mirror.address.port();

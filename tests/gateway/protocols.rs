@@ -89,6 +89,52 @@ for address, text in [(('api.test', 80), b'GET /noise/3000000 HTTP/1.1\r\nHost: 
 }
 
 #[tokio::test]
+async fn the_server_learns_at_once_that_a_client_has_given_up() {
+    let site = Site::new("api.test");
+    let _server = Daemon::python(&site, 443, SLOW_SERVER);
+    let sandbox = boot(with_token_for(&site)).await;
+    assert_eq!(
+        statuses(&sandbox, "-m 2 https://api.test/poll https://api.test/was-closed --max-time 5").await,
+        "000 200"
+    );
+}
+
+#[tokio::test]
+async fn http2_streams_may_be_read_in_turn_and_an_upload_may_be_refused_early() {
+    let site = Site::new("api.test");
+    let _nginx = Daemon::nginx(&site, "client_max_body_size 1k;");
+    site.write("www/large", noise(2_500_000));
+    let sandbox = boot(with_token_for(&site)).await;
+    let script = r#"timeout 60 node -e "(async () => {
+        const session = require('http2').connect('https://api.test');
+        const streams = Array.from({ length: 20 }, () => session.request({ ':path': '/large' }));
+        await Promise.all(streams.map(stream => require('events').once(stream, 'response')));
+        let length = 0;
+        for (const stream of streams.reverse()) for await (const piece of stream) length += piece.length;
+        console.log(length); session.close() })()""#;
+    assert_eq!(sh(&sandbox, script).await, "50000000\n");
+    let upload = "head -c 3M /dev/zero >file; for _ in 1 2 3 4 5 6; do curl -sS -o /dev/null -w '%{http_code} ' --data-binary @file https://api.test/; done";
+    assert_eq!(sh(&sandbox, upload).await, "413 ".repeat(6));
+}
+
+#[tokio::test]
+async fn no_escape_or_claimed_framing_hides_a_value_from_the_mask() {
+    let (site, value) = (Site::new("api.test"), "madeUp/Key+0123456789=&");
+    let _nginx = Daemon::nginx(
+        &site,
+        "location /grpc { default_type application/grpc; } location /rows { add_header Content-Range 0-1/50 always; return 206 $http_range; }",
+    );
+    site.write("www/grpc", format!("\0\0\0\0\x05{value}"));
+    site.write("www/escaped", r"madeUp/Key%2B0123456789%3D%26 madeUp%2fKey%2b0123456789%3d%26 madeUp/Key\u002B0123456789=\u0026 madeUp/Key+0123456789=\u0026");
+    let sandbox =
+        boot(site.known_to(Sandbox::builder()).secret(cloche::Secret::new("TOKEN", value).host("api.test")))
+            .await;
+    let said = sh(&sandbox, "curl -sS https://api.test/grpc https://api.test/escaped").await;
+    assert!(said.matches("cloche_").count() == 5 && !said.contains("Key"), "{said}");
+    assert_eq!(sh(&sandbox, "curl -sS -H 'Range: 0-1' https://api.test/rows").await, "0-1");
+}
+
+#[tokio::test]
 async fn a_gigabyte_streams_both_ways_at_once_in_bounded_memory() {
     let server = Server::start_with_http2("api.test");
     let sandbox = boot(with_token_for(&server)).await;

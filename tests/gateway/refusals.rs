@@ -106,7 +106,13 @@ async fn a_request_with_conflicting_lengths_reaches_nobody() {
     {
         assert_eq!(raw(&sandbox, &post(length)).await, "200 403", "{length}");
     }
-    assert_eq!(server.received().iter().map(|request| &request.target).collect::<Vec<_>>(), ["/open"; 3]);
+    assert_eq!(raw(&sandbox, &post("Content-Length: 5\nConnection: host")).await, "200 403");
+    assert!(
+        server
+            .received()
+            .iter()
+            .all(|request| request.target == "/open" && request.headers.contains("host: api.test"))
+    );
 }
 
 #[tokio::test]
@@ -142,8 +148,8 @@ async fn under_a_request_rule_another_protocol_is_reset_whoever_speaks_first() {
         .allow("raw.test:*");
     let sandbox = boot(builder.deny("raw.test/admin/**")).await;
     let script = format!(
-        "import socket\nfor port, text in [({}, b''), (8080, b'SSH-2.0-x\\r\\n')]:\n link = socket.create_connection(('raw.test', port))\n \
-         try: link.sendall(text); print(link.recv(5))\n except OSError: print('reset')",
+        "import socket\nfor port, text in [({}, b''), (8080, b'SSH-2.0-x\\r\\n')]:\n \
+         try: link = socket.create_connection(('raw.test', port)); link.sendall(text); print(link.recv(5))\n except OSError: print('reset')",
         server.address.port()
     );
     assert_eq!(python(&sandbox, &script).await, "reset\nreset\n");

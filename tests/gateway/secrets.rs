@@ -19,7 +19,7 @@ async fn each_place_gets_the_value_in_its_own_syntax_and_every_echo_is_masked() 
         "mari%2Fgold%2B%227f3a%5C%269c%3D1e5b",
     );
     let padding = " ".repeat(2 << 20);
-    for version in ["--http1.1", "--http2"] {
+    for version in ["--http1.1", "--http2", "--http1.0 --no-alpn"] {
         for (flags, feed, body) in [
             ("-d k=$TOKEN", "true", format!("k={encoded}")),
             (r#"--json "[\"$TOKEN\"]""#, "true", serde_json::json!([AWKWARD]).to_string()),
@@ -30,6 +30,9 @@ async fn each_place_gets_the_value_in_its_own_syntax_and_every_echo_is_masked() 
                 format!("{padding}{AWKWARD}"),
             ),
         ] {
+            if version.contains("1.0") && flags == "-T -" {
+                continue;
+            }
             let script = format!(
                 "{feed} | curl -sS {version} -H \"X-Key: $TOKEN\" {flags} https://api.test/repeat/$TOKEN?k=$TOKEN | sed s/$TOKEN/P/g"
             );

@@ -121,6 +121,8 @@ fn the_machine_wide_policy_binds_every_sandbox_and_defines_presets() {
             .contains("could write the machine-wide policy")
     );
     assert_eq!(as_user(&server, &[], "cloche run -v config:/c ls /c").0, "cloche\n");
+    let misnamed = "mv config/cloche/policy.yaml config/cloche/policy.yml; cloche run true";
+    assert!(as_user(&server, &[], misnamed).1.contains("would not be read"));
     server.write("config/cloche/policy.yaml", "network:\n  allow: [api.test]\n");
     let (stdout, stderr) = as_user(&server, &[], "cloche run echo ran");
     assert!(stdout.is_empty() && stderr.contains("policy.yaml:2:3: unknown key `allow`"), "{stderr}");

@@ -85,7 +85,12 @@ pub fn parse_port(text: &str) -> Result<PublishedPort> {
         let ports = text.strip_suffix("/tcp").unwrap_or(text);
         let (host, guest) = ports.rsplit_once(':').unwrap_or((ports, ports));
         let on_loopback = |port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let host = host.parse().map(on_loopback).ok().or_else(|| host.parse().ok())?;
+        let host = host
+            .trim_start_matches("localhost:")
+            .parse()
+            .map(on_loopback)
+            .ok()
+            .or_else(|| host.parse().ok())?;
         Some(PublishedPort { host, guest: guest.parse().ok().filter(|port| *port != 0)? })
     };
     parse().ok_or_else(|| {

@@ -1,6 +1,6 @@
 //! Keeps the host's programs that cloche runs, and the files that it reads, out of the guest's reach.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use cloche_platform::machine::{is_program, program_folders};
@@ -43,13 +43,24 @@ impl Reach {
             .find(|path| is_program(path) && !self.can_write(path))
     }
 
-    /// This process's variables, with a `PATH` that the guest cannot add a program to.
+    /// This process's variables, less those that lead to what the guest can write, such as a
+    /// `PYTHONPATH`. Of `PATH`, only those entries go.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
-        let path = std::env::join_paths(self.program_folders()).unwrap_or_default();
-        std::env::vars_os()
-            .filter(|(name, _)| name != "PATH" && name != "PWD")
-            .chain([("PATH".into(), path)])
-            .collect()
+        let is_kept = |(name, value): &(OsString, OsString)| {
+            name != "PATH" && name != "PWD" && !self.is_led_to_by(value)
+        };
+        std::env::vars_os().filter(is_kept).chain([("PATH".into(), self.path())]).collect()
+    }
+
+    pub fn path(&self) -> OsString {
+        std::env::join_paths(self.program_folders()).unwrap_or_default()
+    }
+
+    /// Whether a variable's value holds a path that the guest can write to.
+    pub fn is_led_to_by(&self, value: &OsStr) -> bool {
+        let value = value.to_string_lossy();
+        let mut paths = value.split([':', ' ', '=', ',', '"', '\'']).chain([&*value]).map(Path::new);
+        !self.writable.is_empty() && paths.any(|path| path.is_absolute() && self.can_write(path))
     }
 
     fn program_folders(&self) -> impl Iterator<Item = PathBuf> {

@@ -14,6 +14,16 @@ use crate::{Result, invalid};
 pub struct ProxyUrl(pub Zeroizing<String>);
 
 pub fn proxies(chosen: Option<&ProxyUrl>, except: &[String]) -> Result<Proxies> {
+    if let Some(bad) = except
+        .iter()
+        .flat_map(|list| list.split([',', ' ']))
+        .find(|entry| !entry.is_empty() && (entry.contains("://") || exceptions(entry).is_empty()))
+    {
+        return Err(invalid(
+            format!("{} cannot be an exception to the proxy", crate::quoted(bad)),
+            "give names, addresses or ranges: `.corp.example,10.0.0.0/8`",
+        ));
+    }
     let listed = variable("no_proxy")
         .map(|(_, list)| list)
         .into_iter()

@@ -46,6 +46,11 @@ impl Engine for Krun {
         Some(ShareKind::VirtioFs)
     }
 
+    /// Its card offers no large buffers, and drops a frame that does not fit a usual one.
+    fn mtu(&self) -> usize {
+        1500
+    }
+
     fn run(&self, spec: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
         // This process may be started by anyone, so it never takes the check on trust.
         self.check().map_err(io::Error::other)?;

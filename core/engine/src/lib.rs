@@ -51,6 +51,10 @@ trait Engine {
     /// How the guest mounts what the host shares, if it must.
     fn share(&self) -> Option<ShareKind>;
 
+    fn mtu(&self) -> usize {
+        cloche_protocol::network::MTU
+    }
+
     /// Enters the jail, and becomes the guest.
     fn run(&self, spec: &MachineSpec, outside: launch::Outside<'_>) -> io::Result<Infallible>;
 }
@@ -94,6 +98,11 @@ impl Choice {
     /// How the guest mounts what the host shares.
     pub fn share(&self) -> Option<ShareKind> {
         engine(self.kind).share()
+    }
+
+    /// The largest packet that the guest's card carries.
+    pub fn mtu(&self) -> usize {
+        engine(self.kind).mtu()
     }
 
     /// The limits that will hold, given those that were asked for.

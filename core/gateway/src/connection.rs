@@ -19,7 +19,8 @@ const TLS_HANDSHAKE: u8 = 22;
 
 pub async fn serve(gateway: Arc<Gateway>, incoming: Incoming, host: Host, port: u16) {
     let result = match open(&gateway, &host, port).await {
-        Ok((visit, upstream)) => {
+        Ok((permit, way, upstream)) => {
+            let visit = Visit::new(gateway, permit, way, incoming.finished());
             let _departure = Departure(visit.clone());
             tokio::select! {
                 // No byte passes after a change that forbids it.
@@ -41,7 +42,7 @@ async fn open(
     gateway: &Arc<Gateway>,
     host: &Host,
     port: u16,
-) -> Result<(Arc<Visit>, Upstream), Option<Denial>> {
+) -> Result<(Permit, Way, Upstream), Option<Denial>> {
     let permit = gateway.state().policy.decide(host, port, Traffic::Dial)?;
     let attempt = Attempt(gateway, Some(&permit));
     let reached = async {
@@ -51,7 +52,7 @@ async fn open(
     .await;
     attempt.settle();
     match reached {
-        Ok((upstream, way)) => Ok((Visit::new(gateway.clone(), permit, way), upstream)),
+        Ok((upstream, way)) => Ok((permit, way, upstream)),
         Err(Unreached::Denied(denial)) => Err(Some(denial)),
         Err(Unreached::Failed(error)) => {
             gateway.log.failed(&permit, None, &error);

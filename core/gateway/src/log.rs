@@ -17,7 +17,7 @@ use crate::lock;
 /// Denials cost the guest nothing, so only this many of a reason a second are written, after a burst.
 const DENIALS_A_SECOND: u32 = 100;
 const DENIAL_BURST: u32 = 2000;
-/// The most distinct warnings, or denials of one reason, that the owner is told of.
+/// The most distinct warnings of one kind, or denials of one reason, that the owner is told of.
 const REPORTED_LIMIT: usize = 256;
 
 pub struct Log {
@@ -33,7 +33,7 @@ struct State {
     is_followed: bool,
     failure: Option<io::Error>,
     reported: HashMap<Reason, HashSet<Denial>>,
-    warned: HashSet<Warning>,
+    warned: HashMap<std::mem::Discriminant<Warning>, HashSet<Warning>>,
     /// When the lines of each reason will have been paid for, so that a flood of one hides no other.
     paid_until: HashMap<Reason, Instant>,
     dropped: u64,
@@ -90,9 +90,14 @@ impl Log {
     }
 
     pub fn warn(&self, warning: Warning) {
-        if is_news(&mut lock(&self.state).warned, &warning) {
+        if is_news(lock(&self.state).warned.entry(std::mem::discriminant(&warning)).or_default(), &warning) {
             let _ = self.reports.send(Report::Warned(warning));
         }
+    }
+
+    pub fn warn_unreached(&self, permit: &Permit, error: &io::Error) {
+        let host = format!("{}:{}", permit.host(), permit.port());
+        self.warn(Warning::Unreached { host, error: printable(error.to_string().as_bytes(), 400) });
     }
 
     /// Resolves once a write has failed.

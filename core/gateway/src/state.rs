@@ -40,7 +40,13 @@ impl State {
             Change::Deny(rule) => add(&mut self.policy.deny, rule),
             Change::Revoke(rule) => self.revoke(&rule)?,
             Change::AddSecret(spec) => {
-                self.implied.extend(self.policy.allow_secret_hosts(&spec.terms.allows));
+                // As at the start, a rule that another secret brought does not speak for the host.
+                let mut own = self.policy.clone();
+                own.allow.retain(|rule| !self.implied.contains(rule));
+                for rule in own.allow_secret_hosts(&spec.terms.allows) {
+                    add(&mut self.policy.allow, rule.clone());
+                    add(&mut self.implied, rule);
+                }
                 self.secrets.add(*spec)?;
             }
             Change::RotateSecret(name, value) => self.secrets.rotate(&name, value)?,

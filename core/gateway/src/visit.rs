@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use cloche_policy::{Denial, Host, Permit, Reason, Request, Scrutiny, Traffic};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
 use crate::log::{RequestFacts, Unlogged};
 use crate::state::State;
@@ -17,6 +17,8 @@ pub struct Visit {
     pub gateway: Arc<Gateway>,
     pub permit: Permit,
     pub way: Way,
+    /// Set once the guest has sent all that it will.
+    pub guest_finished: Arc<SetOnce<()>>,
     is_logged: AtomicBool,
     is_opaque: AtomicBool,
     exchanges: Mutex<HashMap<u64, InFlight>>,
@@ -44,9 +46,23 @@ pub struct Refusal(pub Denial);
 pub struct Departure(pub Arc<Visit>);
 
 impl Visit {
-    pub fn new(gateway: Arc<Gateway>, permit: Permit, way: Way) -> Arc<Self> {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        permit: Permit,
+        way: Way,
+        guest_finished: Arc<SetOnce<()>>,
+    ) -> Arc<Self> {
         let (is_logged, is_opaque, exchanges, next_exchange) = Default::default();
-        Arc::new(Self { gateway, permit, way, is_logged, is_opaque, exchanges, next_exchange })
+        Arc::new(Self {
+            gateway,
+            permit,
+            way,
+            guest_finished,
+            is_logged,
+            is_opaque,
+            exchanges,
+            next_exchange,
+        })
     }
 
     pub fn host(&self) -> &Host {

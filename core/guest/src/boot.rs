@@ -94,7 +94,7 @@ fn furnish(setup: &Setup, kernel: &Kernel) -> io::Result<()> {
     }
     umask(Mode::from_raw_mode(0o022));
     rustix::system::sethostname(setup.hostname.as_bytes()).step("set the host name")?;
-    network::configure()
+    network::configure(setup.mtu)
 }
 
 fn place_folder(source: &str, target: &str, kernel: &Kernel) -> io::Result<()> {

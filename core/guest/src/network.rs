@@ -4,13 +4,13 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use cloche_protocol::network::{GATEWAY, GUEST, MTU, NETMASK};
+use cloche_protocol::network::{GATEWAY, GUEST, NETMASK};
 use libc::{__c_anonymous_ifr_ifru as Setting, ifreq, rtentry, sockaddr};
 use rustix::net::{AddressFamily, SocketType};
 
 use crate::Step;
 
-pub fn configure() -> io::Result<()> {
+pub fn configure(mtu: usize) -> io::Result<()> {
     // The gateway speaks IPv4 only, so the card need not look for IPv6 neighbours. A host's kernel
     // may have no IPv6 at all.
     let _ = std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
@@ -19,7 +19,7 @@ pub fn configure() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("open a socket")?;
     let up = Setting { ifru_flags: libc::IFF_UP as i16 };
     set(&socket, "lo", libc::SIOCSIFFLAGS, up).step("bring up lo")?;
-    set(&socket, "eth0", libc::SIOCSIFMTU, Setting { ifru_mtu: MTU as i32 }).step("set the MTU")?;
+    set(&socket, "eth0", libc::SIOCSIFMTU, Setting { ifru_mtu: mtu as i32 }).step("set the MTU")?;
     set(&socket, "eth0", libc::SIOCSIFADDR, Setting { ifru_addr: address(GUEST) }).step("set the address")?;
     set(&socket, "eth0", libc::SIOCSIFNETMASK, Setting { ifru_addr: address(NETMASK) })
         .step("set the netmask")?;

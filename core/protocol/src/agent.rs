@@ -24,6 +24,7 @@ pub const FOLDERS_PATH: &str = "/run/cloche/folders";
 pub struct Setup {
     pub since_epoch: Duration,
     pub hostname: String,
+    pub mtu: usize,
     /// `None` on the host's kernel, where the jail has mounted all.
     pub share: Option<ShareKind>,
     /// Made in this order, in an empty root.

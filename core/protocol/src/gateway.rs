@@ -99,8 +99,8 @@ pub enum Report {
 pub enum Warning {
     /// A request that carried this secret got a 401.
     SecretRejected { secret: String, host: String },
-    /// The company proxy did not open a tunnel.
-    ProxyFailed { host: String, error: String },
+    /// A host's name was not found, its certificate or its reply was bad, or the proxy opened no tunnel.
+    Unreached { host: String, error: String },
 }
 
 /// One line of the decision log. All its text is safe to print.
@@ -182,9 +182,7 @@ impl fmt::Display for Warning {
             Self::SecretRejected { secret, host } => {
                 write!(f, "{host} answered 401 to the secret `{secret}`; its value may be wrong or expired")
             }
-            Self::ProxyFailed { host, error } => {
-                write!(f, "{host} was not reached: {error}; to dial it directly, add it to NO_PROXY")
-            }
+            Self::Unreached { host, error } => write!(f, "{host} was not reached: {error}"),
         }
     }
 }

@@ -244,6 +244,7 @@ impl Sandbox {
         to_guest.send(&Setup {
             since_epoch,
             hostname: host::HOSTNAME.into(),
+            mtu: self.choice.mtu(),
             share: self.choice.share(),
             files,
             folders: std::mem::take(&mut self.folders),

@@ -27,6 +27,11 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/next":
             steps.put(None)
             self.say("HTTP/1.1 204 No Content\n\n")
+        elif self.path == "/poll":
+            steps.put(self.rfile.read())
+        elif self.path == "/was-closed":
+            steps.get()
+            self.say("HTTP/1.1 200 OK\nOld : style\n folded\nContent-Length: 0\n\n")
         elif self.path == "/events":
             self.say("HTTP/1.1 200 OK\nContent-Type: text/event-stream\nTransfer-Encoding: chunked\nTrailer: Echo\n\n")
             for piece in ["data: 1\n\n", "unfinished", " <" + token[:12], token[12:] + ">"]:

@@ -1,12 +1,12 @@
 //! The machine-wide policy: denies that bind every sandbox of this user, and the user's own presets.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cloche_policy::Rule;
 
 use super::schema::{self, MachineFile};
 use super::{Reading, text};
-use crate::{Preset, Result};
+use crate::{Preset, Result, invalid, quoted};
 
 #[derive(Default)]
 pub struct MachinePolicy {
@@ -22,9 +22,21 @@ impl MachinePolicy {
     /// A file that is there and cannot be used stops every sandbox, as its denies would not bind them.
     pub fn load() -> Result<Self> {
         // A home folder that is closed to this user holds no policy of theirs.
-        let Some(path) = Self::path().filter(|path| path.symlink_metadata().is_ok()) else {
+        let Some(path) = Self::path().filter(|path| path.parent().is_some_and(Path::exists)) else {
             return Ok(Self::default());
         };
+        if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+            return match ["yml", "json"]
+                .map(|ending| path.with_extension(ending))
+                .iter()
+                .find(|other| other.exists())
+            {
+                Some(other) => {
+                    Err(invalid(format!("{} would not be read", quoted(other)), "name it `policy.yaml`"))
+                }
+                None => Ok(Self::default()),
+            };
+        }
         let (text, reading) = (text::read(&path, "the machine-wide policy")?, Reading::new(&path)?);
         let file: MachineFile = schema::parse(&text)
             .map_err(|(location, error)| reading.locate(location, error))?

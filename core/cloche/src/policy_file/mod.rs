@@ -198,10 +198,8 @@ impl<'a> Reading<'a> {
         match (env, file, command.as_deref(), store) {
             (Some(variable), None, None, None) => Ok(Source::Variable(variable.clone())),
             (None, Some(file), None, None) => Ok(Source::File(self.resolve(file))),
-            (None, None, Some([program, arguments @ ..]), None) => {
-                let arguments = std::iter::once(from_home(program).into())
-                    .chain(arguments.iter().map(Into::into))
-                    .collect();
+            (None, None, Some(command @ [_, ..]), None) => {
+                let arguments = command.iter().map(|argument| from_home(argument).into()).collect();
                 Ok(Source::Command { arguments, folder: Some(self.folder.clone()) })
             }
             (None, None, None, Some(name)) => Ok(Source::Store(name.clone())),

@@ -44,7 +44,14 @@ pub fn cargo(asker: &Asker, preset: &mut Preset) -> Result<()> {
     // Cargo also reads the folders above its own, and any user can write to the one above the empty folder.
     let mut question = command(asker, &["-Zunstable-options", "config", "get", "--format", "json"])?;
     question.env("RUSTC_BOOTSTRAP", "1");
-    let settings: Settings = asker.json(question)?;
+    let mut settings: Settings = asker.json(question)?;
+    for (variable, index) in
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+    {
+        let name = variable.strip_prefix("CARGO_REGISTRIES_").and_then(|rest| rest.strip_suffix("_INDEX"));
+        let source = Source { index: Some(index), replace_with: None };
+        settings.registries.extend(name.map(|name| (name.to_lowercase().replace('_', "-"), source)));
+    }
     preset.trust(std::env::var("CARGO_HTTP_CAINFO").ok().or(settings.http.cainfo.clone()));
 
     let named = |name: &str| settings.source.get(name).or_else(|| settings.registries.get(name));
@@ -69,6 +76,19 @@ pub fn cargo(asker: &Asker, preset: &mut Preset) -> Result<()> {
 fn command(asker: &Asker, arguments: &[&str]) -> Result<Command> {
     let mut command = asker.command("cargo", arguments)?;
     command.current_dir("/");
+    // A cache that the guest can write to would let it name the host of the downloads.
+    let home = std::env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cargo")))
+        .unwrap_or_default();
+    if asker.reach.can_write(&home.join("registry/index"))
+        || asker.reach.can_write_below(&home.join("registry/index"))
+    {
+        for name in ["config.toml", "config"] {
+            let _ = fs::copy(home.join(name), asker.folder.path().join(name));
+        }
+        command.env("CARGO_HOME", asker.folder.path());
+    }
     Ok(command)
 }
 
@@ -91,10 +111,19 @@ fn open_index(
         || serde_json::from_slice::<IndexSettings>(&fs::read(cache.join("config.json")).ok()?).ok();
     let fetched = || resolve(asker, registry, &[]).ok().and_then(|_| downloads());
     match downloads().or_else(fetched) {
+        // The index's server chose this, and must not open this machine or an address by it.
+        Some(IndexSettings { dl }) if is_near(&dl) && !index.is_some_and(is_near) => preset
+            .leave_out(&format!("the downloads of {label}, as its index names an address or this machine")),
         Some(IndexSettings { dl }) => preset.open(&dl),
         None => preset.leave_out(&format!("the downloads of {label}, as cargo cannot reach its index")),
     };
     Ok(url)
+}
+
+fn is_near(url: &str) -> bool {
+    let opened = Preset::default().open(url.trim_start_matches("sparse+")).unwrap_or_default();
+    let host = opened.split(['/', ':']).nth(3).unwrap_or_default();
+    !host.parse::<cloche_policy::Name>().is_ok_and(|name| !name.is_host_internal())
 }
 
 /// The folder in which cargo keeps what it knows of an index. It is named after the index's host.

@@ -56,7 +56,8 @@ pub fn pip(asker: &Asker, preset: &mut Preset) -> Result<()> {
         .into_iter()
         .filter(|(_, values)| !values.is_empty())
         .map(|(key, values)| format!("{key} = {}\n", values.join(" ")));
-    preset.files.push(("/etc/pip.conf".into(), format!("[global]\n{}", lines.collect::<String>())));
+    let no_index = if indexes.is_empty() { "no-index = true\n" } else { "" };
+    preset.files.push(("/etc/pip.conf".into(), format!("[global]\n{no_index}{}", lines.collect::<String>())));
     Ok(())
 }
 
@@ -67,14 +68,23 @@ pub fn npm(asker: &Asker, preset: &mut Preset) -> Result<()> {
         asker.json(asker.command("npm", &["config", "list", "--json", "--global"])?)?;
     // An audit is a POST, which would only be denied.
     let mut file = String::from("audit=false\n");
-    for (key, url) in settings
+    // npm hides a URL that looks as if it holds a credential, so its files are read too.
+    let texts = ["globalconfig", "userconfig"]
+        .map(|key| settings.get(key).and_then(|path| std::fs::read_to_string(path.as_str()?).ok()));
+    let written =
+        texts.iter().flatten().flat_map(|text| text.lines()).filter_map(|line| line.split_once('='));
+    let shown = settings.iter().filter_map(|(key, value)| Some((&**key, value.as_str()?)));
+    let urls: BTreeMap<_, _> =
+        written.map(|(key, url)| (key.trim(), url.trim().trim_matches('"'))).chain(shown).collect();
+    for (key, url) in urls
         .iter()
-        .filter(|(key, _)| *key == "registry" || (key.starts_with('@') && key.ends_with(":registry")))
+        .filter(|(key, _)| **key == "registry" || (key.starts_with('@') && key.ends_with(":registry")))
     {
-        file.extend(url.as_str().and_then(|url| preset.open(url)).map(|url| format!("{key}={url}\n")));
+        // A scope must not fall back on the main registry, where anybody may own its name.
+        file += &format!("{key}={}\n", preset.open(url).unwrap_or("https://left-out.invalid/".into()));
     }
-    if !settings.contains_key("registry") {
-        preset.leave_out("the main registry: npm does not show a URL that holds a login");
+    if !urls.contains_key("registry") {
+        preset.leave_out("the main registry, which npm does not show");
     }
     if file.contains("//host.internal") {
         file += "replace-registry-host=always\n";
@@ -143,6 +153,11 @@ pub fn apt(asker: &Asker, preset: &mut Preset) -> Result<()> {
         let list = source
             .strip_prefix("mirror+file:")
             .and_then(|path| std::fs::read_to_string(path.trim_end_matches('/')).ok());
+        if let Some((scheme, _)) =
+            source.split_once("://").filter(|(scheme, _)| !["http", "https", "file"].contains(scheme))
+        {
+            preset.leave_out(&format!("a source with the scheme `{scheme}`"));
+        }
         for line in list.as_deref().unwrap_or(source).lines() {
             preset.open(line.split_whitespace().next().unwrap_or_default());
         }

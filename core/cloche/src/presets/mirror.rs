@@ -37,7 +37,10 @@ impl Preset {
             Err(_) => return self.leave_out("a URL whose host is not valid"),
         };
         let path = path.split(['?', '#']).next().unwrap_or_default();
-        let depth = owner_depth(&host);
+        if has_a_token_in_its_path(&host, path) {
+            return self.leave_out(&format!("{host}, as its URL holds a token"));
+        }
+        let (port, depth) = (if (scheme, port) == ("https", ":443") { "" } else { port }, owner_depth(&host));
         let owner: Vec<_> = path
             .split('/')
             .skip(1)
@@ -61,20 +64,23 @@ impl Preset {
         if !self.allow.contains(&text) {
             self.allow.push(text);
             self.mirrors.push(rule);
-            if login.is_some() {
-                self.notices.push(format!(
-                    "the preset `{}` left out your login to {host}; give it as a secret",
-                    self.name
-                ));
-            }
+        }
+        if login.is_some() {
+            self.leave_out(&format!("your login to {host}; give it as a secret"));
         }
         Some(format!("{scheme}://{host}{port}{}", path.replace(char::is_whitespace, "%20")))
     }
 
     pub(super) fn leave_out(&mut self, what: &str) -> Option<String> {
-        self.notices.push(format!("the preset `{}` left out {}", self.name, printable(what.as_bytes(), 300)));
+        let notice = format!("the preset `{}` left out {}", self.name, printable(what.as_bytes(), 300));
+        self.notices.extend(Some(notice).filter(|notice| !self.notices.contains(notice)));
         None
     }
+}
+
+fn has_a_token_in_its_path(host: &str, path: &str) -> bool {
+    let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+    !host.is_empty() && parts.iter().any(|part| part.len() >= 32)
 }
 
 fn owner_depth(host: &str) -> usize {

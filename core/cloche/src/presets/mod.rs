@@ -5,6 +5,7 @@ mod clients;
 mod mirror;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,6 +28,15 @@ const BUILT_IN: [(&str, Expand); 5] = [
     ("go", clients::go),
     ("npm", clients::npm),
     ("pip", clients::pip),
+];
+
+/// How each client's variables that name its settings begin, and where those are in the home folder.
+const SETTINGS: [(&str, &str, &[&str]); 5] = [
+    ("apt", "APT_CONFIG", &[]),
+    ("cargo", "CARGO_HOME", &[".cargo/config.toml", ".cargo/config"]),
+    ("go", "GOENV", &[".config/go/env"]),
+    ("npm", "NPM_CONFIG_USERCONFIG", &[".npmrc"]),
+    ("pip", "PIP_CONFIG_FILE", &[".config/pip/pip.conf", ".pip/pip.conf"]),
 ];
 
 /// What a preset adds to a sandbox on this machine.
@@ -61,6 +71,8 @@ struct Asker {
     preset: &'static str,
     folder: TempDir,
     reach: Reach,
+    /// The same with the project, from which no program is taken either.
+    distrusted: Reach,
 }
 
 impl Preset {
@@ -123,37 +135,61 @@ fn expand_one(name: &str, machine: &MachinePolicy, reach: &Reach) -> Result<Pres
     Ok(preset)
 }
 
+/// The repository that this process works in, or else its folder. A client from there, such as that
+/// of a virtual environment, is not the user's own.
+fn project() -> Option<PathBuf> {
+    let (here, home) = (std::env::current_dir().ok()?, std::env::home_dir().unwrap_or_default());
+    let is_systems = |folder: &Path| {
+        home.starts_with(folder)
+            || ["/", "/usr", "/usr/local", "/opt"].iter().any(|own| folder == Path::new(own))
+    };
+    let mut folders = here.ancestors().take_while(|folder| !is_systems(folder));
+    folders.clone().filter(|folder| folder.join(".git").exists()).last().or(folders.next()).map(Into::into)
+}
+
 impl Asker {
     fn new(preset: &'static str, reach: &Reach) -> Result<Self> {
         // Not under TMPDIR, which may be in a repository: clients also read the folders above their own.
         let folder = TempDir::new_in(cloche_platform::files::SYSTEM_TEMPORARY_FOLDER)
             .map_err(|error| Error::io("make an empty folder", error))?;
-        // A client from the repository, such as that of its virtual environment, is not the user's own.
-        let is_project = |folder: &PathBuf| {
-            !std::env::home_dir().is_some_and(|home| home.starts_with(folder)) && folder.parent().is_some()
+        let writable = reach.writable.iter().cloned().chain(project()).collect();
+        let asker = Self {
+            preset,
+            folder,
+            reach: reach.clone(),
+            distrusted: Reach { writable, readable: Vec::new() },
         };
-        let project = std::env::current_dir().ok().filter(is_project);
-        let reach =
-            Reach { writable: reach.writable.iter().cloned().chain(project).collect(), readable: Vec::new() };
-        Ok(Self { preset, folder, reach })
+        let (_, prefix, files) = SETTINGS.into_iter().find(|(name, ..)| *name == preset).unwrap_or_default();
+        let is_its = |name: &OsString| name.to_string_lossy().to_ascii_uppercase().starts_with(prefix);
+        let variable = std::env::vars_os()
+            .find(|(name, value)| is_its(name) && reach.is_led_to_by(value))
+            .map(|(name, _)| name);
+        let home = std::env::home_dir().unwrap_or_default();
+        let file = files.iter().map(|file| home.join(file)).find(|file| reach.can_write(file));
+        match variable.or(file.map(Into::into)) {
+            Some(setting) => {
+                Err(asker
+                    .failed(format!("the guest could write that client's settings, by {}", quoted(setting))))
+            }
+            None => Ok(asker),
+        }
     }
 
     fn command(&self, program: &str, arguments: &[&str]) -> Result<Command> {
-        let found = self
-            .reach
-            .find_program(program)
-            .ok_or_else(|| self.failed(format!("`{program}` is not on PATH")))?;
-        let mut command = Command::new(found);
+        let missing = || {
+            self.failed(format!("`{program}` is not on PATH, outside the project and the writable folders"))
+        };
+        let mut command = Command::new(self.distrusted.find_program(program).ok_or_else(missing)?);
         // Under `npm run`, these repeat the repository's own settings.
         let is_under_npm = std::env::var_os("npm_execpath").is_some();
-        let is_own = |(name, _): &(std::ffi::OsString, _)| {
-            !(is_under_npm && name.as_encoded_bytes().starts_with(b"npm_"))
-        };
+        let is_own =
+            |(name, _): &(OsString, _)| !(is_under_npm && name.as_encoded_bytes().starts_with(b"npm_"));
         command
             .args(arguments)
             .current_dir(&self.folder)
             .env_clear()
             .envs(self.reach.environment().into_iter().filter(is_own));
+        command.env("PATH", self.distrusted.path());
         Ok(command)
     }
 
@@ -193,10 +229,14 @@ impl Asker {
 }
 
 impl Preset {
-    /// A client goes on without a file that is missing, until it needs it.
     fn trust(&mut self, file: Option<impl AsRef<Path>>) {
-        let file =
-            file.map(|file| file.as_ref().to_owned()).filter(|file| file.is_absolute() && file.is_file());
-        self.upstream_ca.extend(file.filter(|file| !self.upstream_ca.contains(file)));
+        match file.as_ref().map(AsRef::as_ref).filter(|file| !file.as_os_str().is_empty()) {
+            Some(file) if !file.is_absolute() || !file.is_file() => drop(
+                self.leave_out(&format!("the CAs in {}, as that is not a file's whole path", quoted(file))),
+            ),
+            file => self
+                .upstream_ca
+                .extend(file.map(Path::to_owned).filter(|file| !self.upstream_ca.contains(file))),
+        }
     }
 }

@@ -232,6 +232,7 @@ fn checked_name(name: &str) -> Result<&str> {
 fn is_fit_for_a_placeholder(file: &str) -> bool {
     let path = Path::new(file);
     path.has_root()
+        && path.components().count() > 2
         && !file.ends_with('/')
         && !file.contains('\0')
         && !path.components().any(|part| part == Component::ParentDir)

@@ -60,7 +60,10 @@ impl Source {
             Self::Command { arguments, folder } => {
                 let renewal = renewal(name, arguments, folder.as_deref(), ttl.unwrap_or(DEFAULT_TTL), reach)?;
                 let output = cloche_platform::programs::output_of(renewal.command()).map_err(|error| {
-                    let message = format!("the secret `{name}` has no value: its command failed: {error}");
+                    let message = format!(
+                        "the secret `{name}` has no value: its command failed in {}: {error}",
+                        quoted(&renewal.folder)
+                    );
                     Error::new(
                         ErrorCode::SecretMissing,
                         message,

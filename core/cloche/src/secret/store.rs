@@ -190,7 +190,7 @@ fn keychain(name: &str) -> Result<Keychain> {
 fn refused_by_keychain(name: &str, error: io::Error) -> Error {
     let why = cloche_policy::printable(error.to_string().as_bytes(), 200);
     let hint = format!(
-        "unlock it in a desktop login, or keep the value in a file: `cloche secret set --file {name}`"
+        "unlock it in a desktop login, or first replace the entry with one in a file: `cloche secret set --file {name}`"
     );
     Error::new(ErrorCode::Io, format!("cannot use the keychain for `{name}`: {why}"), hint)
 }

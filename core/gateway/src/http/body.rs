@@ -10,8 +10,10 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::HeaderMap;
-use hyper::body::{Frame, SizeHint};
+use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::sync::OwnedSemaphorePermit;
+
+const LINGER: Duration = Duration::from_secs(5);
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
@@ -50,6 +52,12 @@ pub fn keeping(body: Body, kept: impl Send + 'static) -> Body {
 /// The body is not touched until `gate` has resolved.
 pub fn gated(body: Body, gate: impl Future<Output = ()> + Send + 'static) -> Body {
     boxed(Resumed { gate: Some(Box::pin(gate)), frames: VecDeque::new(), rest: Some(body) })
+}
+
+/// If nobody wants the rest of the body, it is still read for a while. An HTTP/2 client whose upload
+/// is reset may lose the reply that says why.
+pub fn lingering(body: Body) -> Body {
+    boxed(Lingering(body))
 }
 
 pub fn rewritten(body: Body, rewrite: impl Rewrite) -> Body {
@@ -127,6 +135,39 @@ impl hyper::body::Body for Resumed {
 
     fn size_hint(&self) -> SizeHint {
         self.rest.as_ref().filter(|_| self.frames.is_empty()).map(Body::size_hint).unwrap_or_default()
+    }
+}
+
+struct Lingering(Body);
+
+impl hyper::body::Body for Lingering {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        Pin::new(&mut self.0).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
+}
+
+impl Drop for Lingering {
+    fn drop(&mut self) {
+        let mut body = std::mem::take(&mut self.0);
+        if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !body.is_end_stream()) {
+            runtime.spawn(async move {
+                tokio::time::timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await
+            });
+        }
     }
 }
 

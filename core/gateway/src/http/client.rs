@@ -10,9 +10,10 @@ use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 
-use super::body::{Body, BoxError};
+use super::body::{self, Body, BoxError};
+use super::half_close::HalfClosing;
 use super::{BUFFER_LIMIT, HEADER_LIMIT, Tasks, Version};
 use crate::tls::VerifiedStream;
 use crate::upstream::{CONNECT_TIMEOUT, Forwarding, Upstream};
@@ -31,7 +32,8 @@ pub struct Client {
 enum Line {
     Plain(TcpStream),
     Secure(Box<io::Result<VerifiedStream>>),
-    One(http1::SendRequest<Body>),
+    /// With what half-closes it.
+    One(http1::SendRequest<Body>, Option<oneshot::Sender<()>>),
     Two(http2::SendRequest<Body>),
     Closed,
 }
@@ -74,12 +76,25 @@ impl Client {
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, BoxError> {
         self.address(&mut request, visit.port())?;
+        let (body_alive, body_gone) = watch::channel(());
+        request = request.map(|body| body::keeping(body, body_gone));
         // The server may have closed just now. A request that was never written can be sent again.
         for _ in 0..3 {
             let mut line = self.line.lock().await;
             self.ready(&mut line, visit).await?;
             let sent = match &mut *line {
-                Line::One(sender) => sender.try_send_request(request).await,
+                Line::One(sender, half_close) => {
+                    let mut sending = std::pin::pin!(sender.try_send_request(request));
+                    tokio::select! {
+                        biased;
+                        sent = &mut sending => sent,
+                        // The guest may have given up, and the server should know as soon as it would directly.
+                        _ = async { tokio::join!(visit.guest_finished.wait(), body_alive.closed()) } => {
+                            half_close.take().map(|half_close| half_close.send(()));
+                            sending.await
+                        }
+                    }
+                }
                 Line::Two(sender) => {
                     let sending = sender.try_send_request(request);
                     drop(line);
@@ -117,7 +132,7 @@ impl Client {
 
     async fn ready(&self, line: &mut Line, visit: &Visit) -> io::Result<()> {
         let is_ready = match line {
-            Line::One(sender) => sender.ready().await.is_ok(),
+            Line::One(sender, Some(_)) => sender.ready().await.is_ok(),
             Line::Two(sender) => !sender.is_closed(),
             _ => false,
         };
@@ -148,13 +163,18 @@ impl Client {
     }
 
     async fn start(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Line> {
+        let (stream, half_close) = HalfClosing::new(stream);
         let stream = TokioIo::new(stream);
         if self.version == Version::One {
             let mut builder = http1::Builder::new();
             builder.max_buf_size(BUFFER_LIMIT).max_headers(HEADER_LIMIT).preserve_header_case(true);
+            // Clients take these, and the head is written again in any case.
+            builder
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .allow_spaces_after_header_name_in_responses(true);
             let (sender, connection) = builder.handshake(stream).await.map_err(io::Error::other)?;
             self.tasks.execute(connection.with_upgrades());
-            return Ok(Line::One(sender));
+            return Ok(Line::One(sender, Some(half_close)));
         }
         let (mut builder, windows) =
             (http2::Builder::new(self.tasks.clone()), super::version::windows(self.is_roomy));

@@ -13,7 +13,7 @@ use super::body::{self, Body, BoxError};
 use super::framing::LastHead;
 use super::request::{self, Outgoing};
 use super::websocket::Tunnel;
-use super::{BUFFER_LIMIT, Client, EXCHANGE_LIMIT, reply};
+use super::{BUFFER_LIMIT, Client, EXCHANGE_LIMIT, Version, reply};
 use crate::lock;
 use crate::log::RequestFacts;
 use crate::secrets::{Withheld, renew_expired};
@@ -49,6 +49,7 @@ impl Link {
             }
             Err(Stop::Unreached(error)) => {
                 self.visit.failed(&permit, &facts, &error);
+                self.visit.gateway.log.warn_unreached(&permit, &error);
                 Ok(reply::unreachable(&permit, &error, version))
             }
             Err(Stop::Broken(error)) => {
@@ -66,7 +67,8 @@ impl Link {
     ) -> Result<Response<Body>, Stop> {
         let Self { visit, client, .. } = self;
         let (gateway, host, port) = (&visit.gateway, visit.host(), visit.port());
-        let (mut head, body) = request.into_parts();
+        let (mut head, body) = request.map(body::boxed).into_parts();
+        let body = if client.version == Version::Two { body::lingering(body) } else { body };
         // hyper stops reading an endless head, but takes a longer one that came in one piece.
         if head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
             > BUFFER_LIMIT
@@ -85,7 +87,7 @@ impl Link {
             visit.denial(Reason::LimitReached, format_args!("{EXCHANGE_LIMIT} requests at once"))
         })?;
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| asked.is_websocket());
-        let outgoing = Outgoing::read(self, head, body::boxed(body)).await?;
+        let outgoing = Outgoing::read(self, head, body).await?;
         renew_expired(gateway, host, port).await;
         client.connect(visit).await.map_err(Stop::Unreached)?;
 

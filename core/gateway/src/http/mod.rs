@@ -5,6 +5,7 @@ mod body;
 mod client;
 mod exchange;
 mod framing;
+mod half_close;
 mod range;
 mod reply;
 mod request;
@@ -153,9 +154,9 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Tasks {
 /// Removes the headers that are about one hop.
 fn remove_hop_headers(headers: &mut hyper::HeaderMap) {
     let takes_trailers = tokens(headers, "te").any(|token| token == "trailers");
-    let listed: Vec<_> = tokens(headers, "connection")
-        .filter(|name| name != "content-length" && name != "transfer-encoding")
-        .collect();
+    // These have been checked, and say what the message is for and where it ends.
+    let is_vital = |name: &String| ["host", "content-length", "transfer-encoding"].contains(&&**name);
+    let listed: Vec<_> = tokens(headers, "connection").filter(|name| !is_vital(name)).collect();
     let always = ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "upgrade"];
     for name in listed.iter().map(String::as_str).chain(always) {
         headers.remove(name);

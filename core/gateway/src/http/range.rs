@@ -35,9 +35,12 @@ pub struct Trim {
 }
 
 impl Wanted {
-    /// Widens a request's one range. Any other `Range` is removed, which asks for the whole.
+    /// Widens a request's one range of bytes. A list of them is removed, which asks for the whole.
     pub fn widen(headers: &mut HeaderMap, margin: u64) -> Option<Self> {
-        let asked = headers.remove(RANGE)?;
+        let name = ["x-ms-range", RANGE.as_str()]
+            .into_iter()
+            .find(|name| headers.get(*name).is_some_and(is_in_bytes))?;
+        let asked = headers.remove(name)?;
         let span = match asked.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')? {
             ("", count) => Span::Last(count.parse().ok()?),
             (first, "") => Span::From(first.parse().ok()?, None),
@@ -54,7 +57,7 @@ impl Wanted {
                 format!("bytes={}-{}", first.saturating_sub(margin), last.unwrap_or_default())
             }
         };
-        headers.insert(RANGE, HeaderValue::try_from(wider).ok()?);
+        headers.insert(name, HeaderValue::try_from(wider).ok()?);
         Some(Self { span, margin })
     }
 
@@ -82,6 +85,10 @@ impl Wanted {
         }
         Ok(Trim { skip: first - start, keep: last - first + 1 })
     }
+}
+
+pub fn is_in_bytes(range: &HeaderValue) -> bool {
+    range.as_bytes().to_ascii_lowercase().starts_with(b"bytes")
 }
 
 fn content_range(headers: &HeaderMap) -> Option<(u64, u64, u64)> {

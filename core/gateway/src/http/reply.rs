@@ -80,7 +80,7 @@ pub async fn relayed(
     sent: Sent,
     visit: &Visit,
 ) -> Result<Response<Body>, Stop> {
-    let ((mut head, body), Sent { mut mask, range, .. }) = (response.into_parts(), sent);
+    let ((mut head, body), Sent { mut mask, range, is_post, .. }) = (response.into_parts(), sent);
     let is_encoded =
         |name: &&str| tokens(&head.headers, name).any(|coding| coding != "identity" && coding != "chunked");
     let is_compressed =
@@ -90,10 +90,10 @@ pub async fn relayed(
     let kind = tokens(&head.headers, "content-type").next().unwrap_or_default();
     let (length, mut body) = (body.size_hint().exact(), body::boxed(body));
     let unmaskable = |why| Stop::from(visit.denial(Reason::UnmaskableResponse, why));
-    let trim = match range
-        .filter(|_| head.status == StatusCode::PARTIAL_CONTENT)
-        .map(|range| range.narrow(&mut head.headers))
-    {
+    // Some APIs count rows in this way.
+    let counts_rows = head.headers.get(CONTENT_RANGE).is_some_and(|range| !super::range::is_in_bytes(range));
+    let is_part = head.status == StatusCode::PARTIAL_CONTENT && !counts_rows;
+    let trim = match range.filter(|_| is_part).map(|range| range.narrow(&mut head.headers)) {
         Some(Err(Unusable::PastTheEnd(total))) => return Ok(past_the_end(total)),
         trim => trim.and_then(Result::ok),
     };
@@ -104,7 +104,7 @@ pub async fn relayed(
     if is_compressed {
         return Err(unmaskable("it is compressed, though it was asked not to be"));
     }
-    if head.status == StatusCode::PARTIAL_CONTENT {
+    if is_part {
         mask.replacer().keeps_length = true;
         let trim = trim.ok_or_else(|| unmaskable("it is a part, and not the one that was asked for"))?;
         return Ok(Response::from_parts(head, body::rewritten(body::rewritten(body, mask), trim)));
@@ -112,7 +112,10 @@ pub async fn relayed(
     // In these formats a text has its length before it, and another length would break all that follows.
     if kind.contains("grpc") || kind.contains("proto") {
         mask.replacer().keeps_length = true;
-        let is_framed = kind.contains("grpc") && !kind.contains("text") || kind.contains("connect+");
+        // A stored object may claim the type too, and the guest may have written its framing.
+        let is_call = is_post && length.is_none();
+        let is_framed =
+            is_call && (kind.contains("grpc") && !kind.contains("text") || kind.contains("connect+"));
         let body =
             if is_framed { body::rewritten(body, Messages::new(mask)) } else { body::rewritten(body, mask) };
         return Ok(Response::from_parts(head, body));
@@ -140,7 +143,9 @@ pub async fn relayed(
 }
 
 fn prepare_head(head: &mut Parts, mask: Option<&mut Mask>) {
-    let closes = tokens(&head.headers, "connection").any(|token| token == "close");
+    // To a server of HTTP/1.0, hyper would send no chunked body on the same connection.
+    let closes = head.version == hyper::Version::HTTP_10
+        || tokens(&head.headers, "connection").any(|token| token == "close");
     super::remove_hop_headers(&mut head.headers);
     if closes {
         head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
@@ -191,7 +196,7 @@ impl Messages {
 
 impl Rewrite for Messages {
     fn push(&mut self, piece: Bytes) -> io::Result<Bytes> {
-        let (mut rest, mut last_end) = (&piece[..], None);
+        let mut rest = &piece[..];
         while let Some((byte, after)) = rest.split_first() {
             if self.left > 0 {
                 let taken = self.left.min(rest.len());
@@ -204,17 +209,9 @@ impl Rewrite for Messages {
                 }
                 self.header.drain(..self.header.len() / GRPC_HEADER * GRPC_HEADER);
             }
-            if self.left == 0 && self.header.is_empty() {
-                last_end = Some(piece.len() - rest.len());
-            }
         }
-        let Some(end) = last_end else { return self.mask.push(piece) };
-        let whole = self.mask.replacer().finish_with(piece.slice(..end));
-        Ok(if end == piece.len() {
-            whole
-        } else {
-            [whole, self.mask.push(piece.slice(end..))?].concat().into()
-        })
+        let is_whole = self.left == 0 && self.header.is_empty();
+        if is_whole { Ok(self.mask.replacer().finish_with(piece)) } else { self.mask.push(piece) }
     }
 
     fn finish(&mut self) -> io::Result<Bytes> {

@@ -42,6 +42,7 @@ pub struct Sent {
     pub secrets: Vec<String>,
     pub mask: Option<Mask>,
     pub range: Option<Wanted>,
+    pub is_post: bool,
 }
 
 pub fn facts<B>(request: &Request<B>) -> RequestFacts {
@@ -138,10 +139,10 @@ impl Outgoing {
         if let Some(recipe) = recipe {
             secrets.sign(&recipe, &mut head, to, &mut revealed)?;
         }
-        let request = Request::from_parts(head, body);
+        let (is_post, request) = (head.method == Method::POST, Request::from_parts(head, body));
         let expects = tokens(request.headers(), "expect").any(|token| token == "100-continue");
         let request = if expects && is_awaited { until_the_server_continues(request) } else { request };
-        Ok((request, Sent { secrets: revealed.names, mask, range }))
+        Ok((request, Sent { secrets: revealed.names, mask, range, is_post }))
     }
 }
 
@@ -183,6 +184,7 @@ fn reveal_in_body(
         }
         Content::Streamed(body) => {
             if head.headers.remove(header::CONTENT_LENGTH).is_some() && link.client.version == Version::One {
+                head.version = hyper::Version::HTTP_11;
                 head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
             Ok(body::rewritten(body, replacer))

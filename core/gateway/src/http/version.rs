@@ -41,7 +41,7 @@ fn parse(bytes: &[u8]) -> Option<Option<u8>> {
     request.parse(line).ok().map(|_| request.version)
 }
 
-/// HTTP/2's windows for a stream and a connection. One stream that is not read must not stop the rest.
+/// HTTP/2's windows for a stream and a connection. Streams that are not read must not stop the rest.
 pub fn windows(is_roomy: bool) -> (u32, u32) {
-    if is_roomy { (1 << 20, 8 << 20) } else { (64 << 10, 256 << 10) }
+    if is_roomy { (512 << 10, 128 << 20) } else { (64 << 10, 16 << 20) }
 }

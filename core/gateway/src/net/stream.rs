@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use smoltcp::socket::tcp::{RecvError, Socket, State};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
 use super::Shared;
 use super::packet::Ends;
@@ -26,6 +26,11 @@ pub struct GuestStream(Incoming);
 impl Incoming {
     pub(super) fn new(shared: Arc<Shared>, ends: Ends) -> Self {
         Self { shared, ends }
+    }
+
+    /// Set once the guest has sent all that it will, though some may be still unread.
+    pub fn finished(&self) -> Arc<SetOnce<()>> {
+        lock(&self.shared.tcp).finished(self.ends)
     }
 
     pub fn accept(self) -> GuestStream {

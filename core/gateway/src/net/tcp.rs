@@ -12,7 +12,7 @@ use cloche_protocol::network::GATEWAY;
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::wire::{HardwareAddress, IpCidr};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
 use super::packet::Ends;
@@ -49,6 +49,8 @@ pub enum Arrival {
 struct Flow {
     stage: Stage,
     reset: Arc<Notify>,
+    /// Set by the guest's FIN.
+    finished: Arc<SetOnce<()>>,
     /// Whether the gateway has sent all that it will.
     closed: bool,
     /// When its task let go of it.
@@ -61,8 +63,17 @@ struct Flow {
 
 impl Flow {
     fn new(stage: Stage) -> Self {
-        let (reset, last_heard) = (Arc::default(), Instant::now());
-        Self { stage, reset, closed: false, released: None, last_heard, is_roomy: false, is_evicted: false }
+        let (reset, finished, last_heard) = (Arc::default(), Arc::default(), Instant::now());
+        Self {
+            stage,
+            reset,
+            finished,
+            closed: false,
+            released: None,
+            last_heard,
+            is_roomy: false,
+            is_evicted: false,
+        }
     }
 }
 
@@ -103,6 +114,9 @@ impl Tcp {
         flow.last_heard = Instant::now();
         if let Stage::Live(handle) = flow.stage {
             self.inject_for(handle, packet);
+            if self.sockets.get::<Socket>(handle).state() == State::CloseWait {
+                let _ = self.finished(ends).set(());
+            }
         }
         Arrival::Handled
     }
@@ -131,6 +145,10 @@ impl Tcp {
         socket.connect(self.interface.context(), guest, ends.remote).ok()?;
         let flow = Flow { is_roomy, ..Flow::new(Stage::Live(self.sockets.add(socket))) };
         Some((ends, self.flows.entry(ends).or_insert(flow).reset.clone()))
+    }
+
+    pub fn finished(&self, ends: Ends) -> Arc<SetOnce<()>> {
+        self.flows.get(&ends).map(|flow| flow.finished.clone()).unwrap_or_default()
     }
 
     pub fn is_roomy(&self, ends: Ends) -> bool {

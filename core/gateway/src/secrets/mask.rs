@@ -80,7 +80,11 @@ impl Secrets {
                     .to_vec();
                 // Some writers of JSON escape slashes too.
                 forms.push(Syntax::Json.write(value).replace('/', r"\/"));
-                forms.extend(base64_forms(value.as_bytes()));
+                forms.extend(escaped_forms(value));
+                forms.extend(
+                    base64_forms(value.as_bytes())
+                        .flat_map(|form| [form.replace('+', "-").replace('/', "_"), form]),
+                );
                 forms.sort();
                 forms.dedup();
                 pairs.extend(forms.into_iter().map(|form| Pair::new(form, &*secret.placeholder)));
@@ -88,6 +92,29 @@ impl Secrets {
         }
         pairs
     }
+}
+
+/// How the usual libraries differ from the forms that the gateway itself writes.
+fn escaped_forms(value: &str) -> Vec<String> {
+    let (form, json) = (Syntax::Form.write(value), Syntax::Json.write(value));
+    let lower = form.split('%').enumerate().map(|(index, part)| {
+        match part.split_at_checked(2).filter(|_| index > 0) {
+            Some((digits, rest)) => format!("%{}{rest}", digits.to_ascii_lowercase()),
+            None => part.into(),
+        }
+    });
+    let as_code_points = |characters: &str, escape: fn(u32) -> String| {
+        json.chars().map(|c| if characters.contains(c) { escape(c.into()) } else { c.into() }).collect()
+    };
+    vec![
+        lower.collect(),
+        form.replace("%2F", "/"),
+        form.replace("%20", "+"),
+        // Go, Gson and .NET.
+        as_code_points("<>&", |c| format!(r"\u{c:04x}")),
+        as_code_points("<>&'=", |c| format!(r"\u{c:04x}")),
+        as_code_points("<>&'+`", |c| format!(r"\u{c:04X}")),
+    ]
 }
 
 /// The characters that `value` alone decides, at each of the three offsets that it can have inside

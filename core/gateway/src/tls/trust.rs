@@ -145,6 +145,12 @@ impl ServerCertVerifier for Verifier {
             {
                 verify_server_name(&certificate.try_into()?, name).map(|()| ServerCertVerified::assertion())
             }
+            // Its own words for this are a puzzle.
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
+                if matches!(why.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) =>
+            {
+                Err(CertificateError::UnknownIssuer.into())
+            }
             verdict => verdict,
         }
     }

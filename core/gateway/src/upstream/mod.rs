@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use cloche_policy::{Denial, Host, Permit, Policy, Reason, Route};
-use cloche_protocol::gateway::{Proxy, ProxyKind, Warning};
+use cloche_protocol::gateway::{Proxy, ProxyKind};
 pub use proxy::Forwarding;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -52,7 +52,9 @@ impl Way {
         let fixed = state.policy.fixed_addresses(permit);
         let found = match (fixed.clone(), proxy) {
             (Some(fixed), _) => fixed,
-            (None, None) => look_up(host, CONNECT_TIMEOUT).await?,
+            (None, None) => look_up(host, CONNECT_TIMEOUT)
+                .await
+                .inspect_err(|error| gateway.log.warn_unreached(permit, error))?,
             (None, Some(_)) => look_up(host, PROXIED_LOOK_UP_TIMEOUT).await.unwrap_or_default(),
         };
         let own = cloche_platform::machine::own_addresses()?;
@@ -123,8 +125,8 @@ impl From<io::Error> for Unreached {
 }
 
 fn proxy_failed(gateway: &Gateway, permit: &Permit, error: io::Error) -> io::Error {
-    let host = format!("{}:{}", permit.host(), permit.port());
-    gateway.log.warn(Warning::ProxyFailed { host, error: error.to_string() });
+    let error = io::Error::other(format!("{error}; to dial it directly, add it to NO_PROXY"));
+    gateway.log.warn_unreached(permit, &error);
     error
 }
 

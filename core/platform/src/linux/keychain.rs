@@ -7,8 +7,11 @@ use std::process::Command;
 
 use zeroize::Zeroizing;
 
-use super::machine::find_program;
+use super::machine::is_program;
 use super::programs::{self, Answer};
+
+const PLACES: [&str; 3] =
+    ["/usr/bin/secret-tool", "/usr/local/bin/secret-tool", "/run/current-system/sw/bin/secret-tool"];
 
 pub struct Keychain(PathBuf);
 
@@ -20,7 +23,8 @@ impl Keychain {
                 .is_some_and(|folder| PathBuf::from(folder).join("bus").exists())
         };
         (std::env::var_os("DBUS_SESSION_BUS_ADDRESS").is_some() || bus()).then_some(())?;
-        let keychain = Self(find_program("secret-tool")?);
+        // Not from `PATH`, which may lead into a folder that a guest has written to.
+        let keychain = Self(PLACES.into_iter().map(PathBuf::from).find(|path| is_program(path))?);
         // A missing item fails in silence, and a missing service with a complaint.
         keychain.ask(&["lookup"], "probe", b"").ok()?.stderr.is_empty().then_some(keychain)
     }

@@ -1,5 +1,6 @@
 //! The decision log's file, which several sandboxes may share.
 
+use std::cell::Cell;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
@@ -9,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// How long a reader or another writer may stall the log. A write holds up the supervisor.
+/// How long a reader may stall the log. A write holds up the supervisor.
 const STALL_LIMIT: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const OLDER_FILES: u32 = 3;
 
 /// A file, or a pipe whose reader is waited for, but not for ever.
@@ -18,6 +20,8 @@ pub struct LogFile {
     file: File,
     /// Its path, and the size past which it is rotated.
     rotation: Option<(PathBuf, u64)>,
+    /// A guest that sees the file can hold its lock, so it is waited for in vain only once.
+    waits_for_lock: Cell<bool>,
 }
 
 /// Opens a log for appending, readable by its owner alone if it is new. Also gives its real path, if
@@ -35,7 +39,7 @@ pub fn open(path: &Path) -> io::Result<(File, Option<PathBuf>)> {
 
 impl LogFile {
     pub fn new(file: File, rotation: Option<(PathBuf, u64)>) -> Self {
-        Self { file, rotation }
+        Self { file, rotation, waits_for_lock: true.into() }
     }
 
     /// The log that the supervisor was started with.
@@ -45,13 +49,14 @@ impl LogFile {
 
     pub fn append(&self, line: &[u8]) -> io::Result<()> {
         let Some((path, limit)) = &self.rotation else { return self.write(line) };
-        self.lock()?;
+        self.lock();
         let is_full =
             self.file.metadata().map(|file| file.len() > 0 && file.len() + line.len() as u64 > *limit);
         let written = is_full
             .and_then(|full| if full { self.rotate(path) } else { Ok(()) })
             .and_then(|()| self.write(line));
-        self.file.unlock().and(written)
+        let _ = self.file.unlock();
+        written
     }
 
     fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
@@ -70,18 +75,12 @@ impl LogFile {
         Ok(())
     }
 
-    fn lock(&self) -> io::Result<()> {
+    /// Without the lock, another sandbox's line may be lost in a rotation.
+    fn lock(&self) {
         let start = Instant::now();
-        loop {
-            match self.file.try_lock() {
-                Ok(()) => return Ok(()),
-                // Where there are no locks, sharing is the only thing lost.
-                Err(TryLockError::Error(_)) => return Ok(()),
-                Err(TryLockError::WouldBlock) if start.elapsed().as_secs() >= STALL_LIMIT.tv_sec as u64 => {
-                    return Err(io::Error::other("it has been locked for 10 s"));
-                }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
-            }
+        while matches!(self.file.try_lock(), Err(TryLockError::WouldBlock)) && self.waits_for_lock.get() {
+            self.waits_for_lock.set(start.elapsed() < LOCK_PATIENCE);
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
