@@ -13,7 +13,7 @@ use cloche_platform::machine::SYSTEM_FOLDER;
 use cloche_platform::{Unavailable, hypervisor, memory};
 use cloche_protocol::agent::{FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, ShareKind};
 use cloche_protocol::network::GUEST_MAC;
-use msb_krun::VmBuilder;
+use msb_krun::{DiskImageFormat, SyncMode, VmBuilder};
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
@@ -81,8 +81,16 @@ impl Engine for Krun {
             })
             .kernel(|kernel| kernel.cmdline(&parameters).init_path("/init"))
             .console(|console| console.output(path_of(2)).port(PORT_NAME, agent, agent))
-            .net(|network| network.mac(GUEST_MAC).unixstream(inside.network))
-            .fs(|share| share.tag(SHARE_TAG).path(SYSTEM_FOLDER));
+            .net(|network| network.mac(GUEST_MAC).unixstream(inside.network));
+        for disk in inside.disks {
+            let path = path_of(pass_on(disk.file)?);
+            machine = machine.disk(|device| {
+                device.path(path).format(DiskImageFormat::Raw).read_only(!disk.is_writable).sync(SyncMode::None)
+            });
+        }
+        if spec.image.is_none() {
+            machine = machine.fs(|share| share.tag(SHARE_TAG).path(SYSTEM_FOLDER));
+        }
         if !spec.folders.is_empty() {
             machine = machine.fs(|share| share.tag(FOLDERS_TAG).path(FOLDERS_PATH));
         }

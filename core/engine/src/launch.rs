@@ -6,7 +6,8 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
 use cloche_platform::engine::{Inherited, inherit};
-use cloche_platform::jail::{self, Cell, Inmate, Plan};
+use cloche_platform::{Unavailable, disk};
+use cloche_platform::jail::{self, Cell, Disk, Inmate, Plan};
 use cloche_protocol::control::Limits;
 use cloche_protocol::frame::{self, Decoder, HOST_LIMIT};
 
@@ -27,6 +28,8 @@ pub(crate) struct Inside {
     pub agent: OwnedFd,
     pub network: OwnedFd,
     pub cell: Option<Cell>,
+    /// The guest's own, then the image.
+    pub disks: Vec<Disk>,
 }
 
 /// Runs the machine that the supervisor describes, and returns only on failure.
@@ -55,9 +58,12 @@ impl Outside<'_> {
     /// `kernel` stays readable inside.
     pub fn enter_jail(self, inmate: Inmate, kernel: Option<&File>) -> io::Result<Inside> {
         let Inherited { agent, network, mut lifeline } = self.inherited;
+        let disks = if inmate == Inmate::Commands { Ok(Vec::new()) } else { disks(self.spec) };
         let plan = Plan {
             inmate,
             kernel,
+            disks: disks.as_deref().unwrap_or_default(),
+            image: self.spec.image.as_deref(),
             folders: &self.spec.folders,
             owner: self.spec.owner,
             // A VM is its own limit.
@@ -66,10 +72,17 @@ impl Outside<'_> {
             lifeline: lifeline.as_fd(),
         };
         // SAFETY: `main` began with one thread, and no engine starts another before this.
-        let entered = unsafe { jail::enter(&plan) };
+        let entered = disks.as_ref().map_err(Clone::clone).and_then(|_| unsafe { jail::enter(&plan) });
         lifeline.write_all(&frame::encode(&entered.as_ref().map(|(confinement, _)| confinement)))?;
         // The report has said why.
-        let Ok((_, cell)) = entered else { std::process::exit(1) };
-        Ok(Inside { agent, network, cell })
+        let (Ok((_, cell)), Ok(disks)) = (entered, disks) else { std::process::exit(1) };
+        Ok(Inside { agent, network, cell, disks })
     }
+}
+
+fn disks(spec: &MachineSpec) -> Result<Vec<Disk>, Unavailable> {
+    let own = spec.limits.disk_mib.map(|size| disk::create(spec.data_folder.as_deref(), size)).transpose()?;
+    let image = spec.image.as_ref().map(File::open).transpose();
+    let image = image.map_err(|error| Unavailable::new(format!("cannot open the image's disk: {error}"), "remove the image, and get it again"))?;
+    Ok([(own, true), (image, false)].into_iter().filter_map(|(file, is_writable)| Some(Disk { file: file?, is_writable })).collect())
 }

@@ -29,6 +29,9 @@ use serde::{Deserialize, Serialize};
 pub struct MachineSpec {
     pub choice: Choice,
     pub runtime: Runtime,
+    /// The image's disk or, for the process engine, its unpacked form.
+    pub image: Option<PathBuf>,
+    pub data_folder: Option<PathBuf>,
     pub limits: Limits,
     pub folders: Vec<Folder>,
     pub owner: (u32, u32),
@@ -106,12 +109,13 @@ impl Choice {
     }
 
     /// The limits that will hold, given those that were asked for.
-    pub fn limits(&self, asked: Limits) -> Result<Limits, Error> {
+    pub fn limits(&self, asked: Limits, has_image: bool) -> Result<Limits, Error> {
         match (self.kind, asked.pids) {
             (Kind::Process, _) => Ok(asked),
             (_, None) => Ok(Limits {
                 cpus: asked.cpus.or(Some(1)),
                 memory_mib: asked.memory_mib.or(Some(512)),
+                disk_mib: asked.disk_mib.or(has_image.then_some(8192)),
                 pids: None,
             }),
             (kind, Some(_)) => Err(Error::new(

@@ -25,7 +25,7 @@ impl Engine for Process {
     }
 
     fn run(&self, _: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
-        let Inside { agent, network, cell } = outside.enter_jail(Inmate::Commands, None)?;
+        let Inside { agent, network, cell, .. } = outside.enter_jail(Inmate::Commands, None)?;
         // The card has been sent, and no command may inherit the link.
         drop(network);
         let Cell { memory_events, become_user } = cell.ok_or(io::ErrorKind::NotFound)?;

@@ -60,8 +60,16 @@ impl Engine for Qemu {
             .args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")])
             .args(["-netdev", &format!("socket,id=net,fd={}", pass_on(inside.network)?)])
             .args(["-device", &format!("virtio-net-device,netdev=net,mac={mac}")]);
+        for (index, disk) in inside.disks.into_iter().enumerate() {
+            let (read_only, path) = (if disk.is_writable { "off" } else { "on" }, path_of(pass_on(disk.file)?));
+            // A full host disk is the guest's error to see; QEMU would rather pause.
+            let options = format!("readonly={read_only},cache=unsafe,file.locking=off,werror=report");
+            qemu.args(["-drive", &format!("if=none,id=disk{index},format=raw,file={path},{options}")]);
+            qemu.args(["-device", &format!("virtio-blk-device,drive=disk{index}")]);
+        }
+        let system = spec.image.is_none().then_some((SHARE_TAG, SYSTEM_FOLDER, "on"));
         let folders = (!spec.folders.is_empty()).then_some((FOLDERS_TAG, FOLDERS_PATH, "off"));
-        for (tag, path, read_only) in [(SHARE_TAG, SYSTEM_FOLDER, "on")].into_iter().chain(folders) {
+        for (tag, path, read_only) in system.into_iter().chain(folders) {
             let options = format!("path={path},readonly={read_only},security_model=none,multidevs=remap");
             qemu.args(["-fsdev", &format!("local,id={tag},{options}")]);
             qemu.args(["-device", &format!("virtio-9p-device,fsdev={tag},mount_tag={tag}")]);

@@ -1,20 +1,20 @@
 //! From a bare kernel, or bare namespaces, to an ordinary Linux system.
 
-use std::ffi::{CStr, CString, OsStr};
-use std::fs::{self, DirBuilder, File};
+use std::ffi::{CStr, CString};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, chown, symlink};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use cloche_protocol::agent::{Entry, FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, Setup, ShareKind};
+use cloche_protocol::agent::{FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, Setup, ShareKind};
 use cloche_protocol::{ByteBuf, Hello, VERSION};
 use rustix::fs::Mode;
 use rustix::mount::{MountFlags, mount_bind_recursive, mount_move};
 use rustix::process::{Resource, Rlimit, chdir, chroot, setrlimit, umask};
 use rustix::time::{ClockId, clock_settime};
 
+use crate::entries::{create, folder, parent_folder};
 use crate::link::Link;
 use crate::{HostKernel, Kernel, Step, network};
 
@@ -47,7 +47,12 @@ pub fn on_own_kernel() -> io::Result<Booted> {
         .step("set the clock")?;
 
     let share = setup.share.ok_or("none was named").step("mount the shares")?;
-    mount_host_usr(share)?;
+    if setup.has_disk {
+        move_to_disk(setup.has_image)?;
+    }
+    if !setup.has_image {
+        mount_host_usr(share)?;
+    }
     if !setup.folders.is_empty() {
         // Without a cache, 9p shows the host's changes at once.
         mount_share(share, FOLDERS_TAG, FOLDERS_PATH, MountFlags::NOSUID | MountFlags::NODEV, "mmap")?;
@@ -101,7 +106,7 @@ fn place_folder(source: &str, target: &str, kernel: &Kernel) -> io::Result<()> {
     if fs::metadata(source)?.is_dir() {
         folder(target, 0o755)?;
     } else if !fs::exists(target)? {
-        folder(target.rsplit_once('/').map_or("/", |(parent, _)| parent), 0o755)?;
+        parent_folder(target)?;
         File::create_new(target)?;
     }
     let placed = match kernel {
@@ -123,7 +128,32 @@ fn mount_share(share: ShareKind, tag: &str, target: &str, flags: MountFlags, cac
     }
 }
 
-/// Mounts the host's `/usr` under an overlay, so that writes stay in the guest's memory.
+/// Makes the guest's disk its root, over the image if there is one.
+fn move_to_disk(has_image: bool) -> io::Result<()> {
+    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,nobarrier,no_prefetch_block_bitmaps")?;
+    ["/disk/upper", "/disk/work", "/disk/docker", "/next"].iter().try_for_each(|path| folder(path, 0o755))?;
+    if has_image {
+        mount("/dev/vdb", "/image", "erofs", MountFlags::RDONLY, c"")?;
+        mount("overlay", "/next", "overlay", MountFlags::empty(), c"lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on")?;
+    } else {
+        mount_bind_recursive("/disk/upper", "/next").step("bind the root")?;
+    }
+    // Docker's own overlays cannot lie on another.
+    if fs::symlink_metadata("/next/usr/sbin/dockerd").or_else(|_| fs::symlink_metadata("/next/usr/bin/dockerd")).is_ok() {
+        folder("/next/var/lib/docker", 0o755)?;
+        mount_bind_recursive("/disk/docker", "/next/var/lib/docker").step("bind Docker's folder")?;
+    }
+    for name in ["/proc", "/sys", "/dev"] {
+        let place = format!("/next{name}");
+        // An image may have a file or a link there.
+        let _ = fs::remove_file(&place);
+        folder(&place, 0o755)?;
+        mount_move(name, &place).step(format_args!("move {name}"))?;
+    }
+    chdir("/next").and_then(|()| mount_move(".", "/")).and_then(|()| chroot(".")).step("change the root")
+}
+
+/// Mounts the host's `/usr` under an overlay, so that writes stay in the guest.
 fn mount_host_usr(share: ShareKind) -> io::Result<()> {
     mount_share(share, SHARE_TAG, "/run/cloche/host", MountFlags::RDONLY, "loose")?;
     folder("/run/cloche/upper", 0o755)?;
@@ -136,31 +166,6 @@ fn mount_host_usr(share: ShareKind) -> io::Result<()> {
 fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
     folder(target, 0o755)?;
     rustix::mount::mount(source, target, kind, flags, options).step(format_args!("mount {kind} on {target}"))
-}
-
-fn folder(path: &str, mode: u32) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(mode).create(path).step(format_args!("create {path}"))
-}
-
-/// The old file is removed first, so that no link of a command's is followed to one of the agent's.
-pub fn replace_file(path: &str, contents: ByteBuf, kernel: &Kernel) -> io::Result<()> {
-    folder(path.rsplit_once('/').map_or("/", |(parent, _)| parent), 0o755)?;
-    let _ = fs::remove_file(path);
-    create(path, &Entry::File(contents), kernel)
-}
-
-fn create(path: &str, entry: &Entry, kernel: &Kernel) -> io::Result<()> {
-    match entry {
-        Entry::Folder { mode, owner: owner @ 1.. } if matches!(kernel, Kernel::Own) => {
-            folder(path, *mode).and_then(|()| chown(path, Some(*owner), Some(*owner)))
-        }
-        Entry::Folder { mode, .. } => folder(path, *mode),
-        Entry::File(contents) => io::Write::write_all(
-            &mut File::options().write(true).create_new(true).mode(0o644).open(path)?,
-            contents,
-        ),
-        Entry::Link(target) => symlink(OsStr::from_bytes(target), path),
-    }
 }
 
 /// Ports and their names arrive a moment after the device. The supervisor bounds the wait.

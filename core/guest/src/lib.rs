@@ -5,7 +5,9 @@
 
 mod boot;
 mod command;
+mod entries;
 mod family;
+mod files;
 mod link;
 mod network;
 mod server;

@@ -92,7 +92,7 @@ impl Server {
             match message {
                 ToAgent::Ping => self.link.send(&FromAgent::Pong),
                 ToAgent::Write { path, contents } => {
-                    if let Err(error) = crate::boot::replace_file(&path, contents, &self.kernel) {
+                    if let Err(error) = crate::entries::write(&path, &contents) {
                         eprintln!("cannot write {path}: {error}");
                     }
                 }

@@ -90,6 +90,7 @@ fn prepare_child(
     let (has_terminal, names_directory) = (spec.terminal.is_some(), spec.directory.is_some());
     let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
     let groups: Vec<_> = user.groups.iter().map(|group| Gid::from_raw(*group)).collect();
+    let task = spec.task.zip(spec.arguments.first().cloned());
     let in_child = move || {
         if let Some(door) = &cgroup_door {
             rustix::io::write(door, b"0")?;
@@ -105,13 +106,11 @@ fn prepare_child(
                 .and_then(|()| set_thread_uid(uid))?,
             Kernel::Host(host) => (host.become_user)(uid.as_raw(), gid.as_raw())?,
         }
-        match rustix::process::chdir(directory.as_c_str()) {
-            Err(errno) if names_directory => {
-                Err(io::Error::from_raw_os_error(IN_DIRECTORY + errno.raw_os_error()))
-            }
-            // A user without a home stays in `/`.
-            _ => Ok(()),
+        // A user without a home stays in `/`.
+        if let Some(errno) = rustix::process::chdir(directory.as_c_str()).err().filter(|_| names_directory) {
+            return Err(io::Error::from_raw_os_error(IN_DIRECTORY + errno.raw_os_error()));
         }
+        task.as_ref().map_or(Ok(()), |(task, path)| crate::files::become_task(*task, path))
     };
     // SAFETY: the agent has one thread, so the child inherits no held lock.
     unsafe { command.pre_exec(in_child) };

@@ -17,7 +17,7 @@ use cloche_protocol::{ByteBuf, Error, ErrorCode};
 pub const HOSTNAME: &str = "cloche";
 
 /// Where distributions keep their CA bundle. The guest has it at all of them.
-const BUNDLES: [&str; 3] =
+pub(crate) const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 const EXTRA_CERTIFICATES: &str = "/etc/ssl/certs/cloche.pem";
 
@@ -38,8 +38,7 @@ const JAVA_SETTINGS: [&str; 11] = [
     "jaxp.properties",
 ];
 
-const FOLDERS: [(&str, u32); 18] = [
-    ("/dev/shm", 0o1777),
+const FOLDERS: [(&str, u32); 17] = [
     ("/etc/alternatives", 0o755),
     ("/etc/pki/tls/certs", 0o755),
     ("/etc/ssl/certs", 0o755),
@@ -59,12 +58,15 @@ const FOLDERS: [(&str, u32); 18] = [
     ("/var/tmp", 0o1777),
 ];
 
-const LINKS: [(&str, &str); 9] = [
+const COMMON_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
     ("/etc/mtab", "/proc/self/mounts"),
+];
+
+const LINKS: [(&str, &str); 4] = [
     ("/etc/os-release", "/usr/lib/os-release"),
     ("/var/run", "/run"),
     (BUNDLES[1], BUNDLES[0]),
@@ -114,11 +116,7 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
     }
     add("/etc/passwd", text(PASSWD));
     add("/etc/group", text(GROUP));
-    add("/etc/hostname", text(&format!("{HOSTNAME}\n")));
-    add("/etc/hosts", text(&format!("127.0.0.1 localhost\n::1 localhost\n{GUEST} {HOSTNAME}\n")));
-    add("/etc/resolv.conf", text(&format!("nameserver {GATEWAY}\n")));
     add("/etc/nsswitch.conf", text("passwd: files\ngroup: files\nhosts: files dns\n"));
-    add(EXTRA_CERTIFICATES, text(certificates));
 
     add(BUNDLES[0], Entry::File(bundle(certificates).into()));
     for path in ["/etc/ld.so.cache", "/etc/protocols", "/etc/services"] {
@@ -136,7 +134,22 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
         }
     }
     files.extend(java_settings());
+    files.extend(common_files(certificates));
     files
+}
+
+/// What every image is given.
+pub(crate) fn common_files(certificates: &str) -> impl Iterator<Item = (String, Entry)> {
+    let texts = [
+        ("/etc/hostname", format!("{HOSTNAME}\n")),
+        ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n{GUEST} {HOSTNAME}\n")),
+        ("/etc/resolv.conf", format!("nameserver {GATEWAY}\n")),
+        (EXTRA_CERTIFICATES, certificates.into()),
+    ];
+    let texts = texts.map(|(path, text)| (path, Entry::File(ByteBuf::from(text))));
+    let links = COMMON_LINKS.map(|(path, target)| (path, Entry::Link(ByteBuf::from(target))));
+    let shared_memory = [("/dev/shm", Entry::Folder { mode: 0o1777, owner: 0 })];
+    texts.into_iter().chain(links).chain(shared_memory).map(|(path, entry)| (path.into(), entry))
 }
 
 /// The host's CA bundle, after `certificates`.

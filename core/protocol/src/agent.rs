@@ -27,7 +27,11 @@ pub struct Setup {
     pub mtu: usize,
     /// `None` on the host's kernel, where the jail has mounted all.
     pub share: Option<ShareKind>,
-    /// Made in this order, in an empty root.
+    /// Whether the first disk is the guest's own, to hold all that it writes.
+    pub has_disk: bool,
+    /// Whether the second is an image. Without one, the root is empty but for the host's `/usr`.
+    pub has_image: bool,
+    /// Made in this order.
     pub files: Vec<(String, Entry)>,
     /// Where each live folder goes, parents first.
     pub folders: Vec<String>,
@@ -46,6 +50,11 @@ pub enum Entry {
     Folder { mode: u32, owner: u32 },
     File(ByteBuf),
     Link(ByteBuf),
+    /// Text to put before a file's own. Where there is no file, it goes before `fallback`, or nowhere.
+    Addition {
+        text: ByteBuf,
+        fallback: Option<ByteBuf>,
+    },
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]

@@ -39,6 +39,8 @@ pub enum FromCommand {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct CommandSpec {
     pub arguments: Vec<ByteBuf>,
+    /// With this, no program is run.
+    pub task: Option<crate::files::FileTask>,
     /// Later entries replace earlier ones.
     pub env: Vec<(String, ByteBuf)>,
     pub user: Option<String>,

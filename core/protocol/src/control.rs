@@ -24,6 +24,10 @@ pub const SUPERVISOR_ARGUMENT: &str = "__supervise";
 pub struct SandboxSpec {
     pub runtime: Runtime,
     pub engine: Option<Engine>,
+    /// Without one, the `host` image.
+    pub image: Option<ImageSpec>,
+    /// Where a VM's disk takes its room.
+    pub data_folder: Option<PathBuf>,
     pub limits: Limits,
     pub folders: Vec<Folder>,
     /// The uid and gid that own the folders' files in the guest.
@@ -35,11 +39,20 @@ pub struct SandboxSpec {
     pub guest_timeout: Duration,
 }
 
-/// What was asked for. A VM has defaults for the first two; the process engine has none.
+#[derive(Deserialize, Serialize)]
+pub struct ImageSpec {
+    /// Its disk or, for the process engine, its unpacked form.
+    pub files: PathBuf,
+    /// Made if it is missing.
+    pub working_dir: Option<String>,
+}
+
+/// What was asked for. A VM has defaults for all but `pids`; the process engine has none.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Limits {
     pub cpus: Option<u8>,
     pub memory_mib: Option<u32>,
+    pub disk_mib: Option<u32>,
     pub pids: Option<u32>,
 }
 

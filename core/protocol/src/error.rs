@@ -46,6 +46,10 @@ pub enum ErrorCode {
     CommandNotExecutable,
     /// The command could not start for another reason, such as its user or directory.
     CommandFailed,
+    /// The guest has no such file or folder.
+    FileNotFound,
+    /// Work on the guest's files failed for another reason.
+    FileFailed,
     /// A stated limit was reached.
     LimitReached,
     /// The sandbox or the command has already ended.

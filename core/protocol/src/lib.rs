@@ -11,6 +11,7 @@ pub mod command;
 pub mod control;
 #[cfg(feature = "host")]
 mod error;
+pub mod files;
 #[cfg(feature = "host")]
 pub mod folder;
 pub mod frame;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use cloche_engine::{Choice, Machine, MachineSpec};
 use cloche_gateway::Gateway;
-use cloche_image::host;
+use cloche_image::{host, stored};
 use cloche_platform::{Stream, machine};
 use cloche_protocol::agent::{FromAgent, Setup};
 use cloche_protocol::command::{CommandSpec, ToCommand};
 use cloche_protocol::control::{
-    CommandEvent, FromSupervisor, JailGap, SandboxInfo, SandboxSpec, ToSupervisor,
+    CommandEvent, Engine, FromSupervisor, ImageSpec, JailGap, Limits, SandboxInfo, SandboxSpec, ToSupervisor,
 };
 use cloche_protocol::frame::GUEST_LIMIT;
 use cloche_protocol::gateway::{Change, Report};
@@ -43,7 +43,8 @@ struct Sandbox {
     machine: Machine,
     env: Vec<(String, ByteBuf)>,
     patience: Duration,
-    memory_mib: Option<u32>,
+    limits: Limits,
+    image: Option<ImageSpec>,
     folders: Vec<String>,
 }
 
@@ -101,7 +102,7 @@ async fn run(
     }
     reporter.admit_gap();
     network_result.map_err(|error| Error::io("run the gateway", error))??;
-    result.map_err(|failure| failure.explain(console.tail(), status, sandbox.memory_mib))
+    result.map_err(|failure| failure.explain(console.tail(), status, sandbox.limits.memory_mib))
 }
 
 impl Sandbox {
@@ -111,11 +112,13 @@ impl Sandbox {
         spec: SandboxSpec,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Result<(Self, cloche_engine::Links), Error> {
-        let SandboxSpec { runtime, engine, limits, folders, owner, gateway, env, files, guest_timeout } =
+        let SandboxSpec { runtime, engine, image, data_folder, limits, folders, owner, gateway, env, files, guest_timeout } =
             spec;
-        host::check()?;
+        if image.is_none() {
+            host::check()?;
+        }
         let choice = cloche_engine::choose(engine)?;
-        let limits = choice.limits(limits)?;
+        let limits = choice.limits(limits, image.is_some())?;
         let targets: Vec<_> = folders.iter().map(|folder| folder.guest.clone()).collect();
         let mut supplies = Supplies::new(targets.clone(), files, &env);
         for secret in &gateway.secrets {
@@ -123,10 +126,9 @@ impl Sandbox {
         }
         // Its process loads while the CA is made. If this returns early, it ends with its lifeline.
         let (machine, links) =
-            Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, limits, folders, owner })?;
+            Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, image: image.as_ref().map(|image| image.files.clone()), data_folder, limits, folders, owner })?;
         let gateway = Gateway::new(&id, gateway, reports)?;
         failure::refuse_exposure(&gateway, &env, &[])?;
-        let memory_mib = limits.memory_mib;
         Ok((
             Self {
                 id,
@@ -135,8 +137,7 @@ impl Sandbox {
                 supplies,
                 machine,
                 env,
-                patience: guest_timeout,
-                memory_mib,
+                patience: guest_timeout, limits, image,
                 folders: targets,
             },
             links,
@@ -196,7 +197,7 @@ impl Sandbox {
                     Action::Guest(message) => to_guest.send(&message),
                     Action::Owner(id, event) => to_owner.send(&FromSupervisor::Command(id, event)),
                     Action::OwnerOutOfMemory(id, exit) => {
-                        let error = failure::out_of_memory(self.memory_mib)
+                        let error = failure::out_of_memory(self.limits.memory_mib)
                             .with_console(self.machine.console().tail());
                         let event =
                             CommandEvent::Exited { exit, timed_out: false, out_of_memory: Some(error) };
@@ -229,7 +230,11 @@ impl Sandbox {
         to_guest: &Outbox,
     ) -> Result<SandboxInfo, Failure> {
         self.machine.give_orders().await;
-        let files = host::files(&self.gateway.certificates());
+        let (certificates, has_one_user) = (self.gateway.certificates(), self.choice.kind == Engine::Process);
+        let files = match &self.image {
+            Some(image) => stored::files(&certificates, image.working_dir.as_deref(), has_one_user),
+            None => host::files(&certificates),
+        };
         let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
         let env = host::env().map(owned).chain(std::mem::take(&mut self.env)).collect();
 
@@ -246,6 +251,8 @@ impl Sandbox {
             hostname: host::HOSTNAME.into(),
             mtu: self.choice.mtu(),
             share: self.choice.share(),
+            has_disk: self.limits.disk_mib.is_some(),
+            has_image: self.image.is_some(),
             files,
             folders: std::mem::take(&mut self.folders),
             env,

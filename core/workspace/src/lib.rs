@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use cloche_protocol::folder::Folder;
 use cloche_protocol::{Error, ErrorCode};
 pub use protected::{Change, ProtectedChange, is_protected_name};
-pub use request::{Request, real_path};
+pub use request::{Request, check_fits_host_image, real_path};
 pub use toolchains::program_folders;
 
 use crate::protected::Survey;
@@ -27,6 +27,8 @@ const FOLDER_LIMIT: usize = 64;
 pub struct OwnFiles {
     /// No folder may expose these: cloche's data, and the files that secrets are read from.
     pub hidden: Vec<PathBuf>,
+    /// The volumes that were asked for. They are cloche's data, and nothing on the host runs what is in them.
+    pub volumes: Vec<PathBuf>,
     /// Files that cloche reads, such as CAs.
     pub inputs: Vec<PathBuf>,
     pub policy: Option<PathBuf>,
@@ -59,13 +61,14 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
         ));
     }
     let mut folders = requests.iter().map(Request::resolve).collect::<Result<Vec<_>, _>>()?;
+    let is_users = |folder: &&Folder| !own.volumes.iter().any(|volume| volume == Path::new(&folder.host));
     let repositories: Vec<_> =
-        folders.iter().filter_map(|folder| git::outside_repository(folder, &folders)).collect();
+        folders.iter().filter(is_users).filter_map(|folder| git::outside_repository(folder, &folders)).collect();
     let implied = repositories.iter().map(|repository| repository.host.clone()).collect();
     folders.extend(repositories);
     folders.sort_by(|a, b| Path::new(&a.guest).cmp(Path::new(&b.guest)));
     folders.dedup();
-    folders.iter().try_for_each(|folder| request::check_hides(folder, &own.hidden))?;
+    folders.iter().filter(is_users).try_for_each(|folder| request::check_hides(folder, &own.hidden))?;
 
     let mut fixed = request::check_nesting(&folders)?;
     let policy: Vec<_> = own
@@ -75,7 +78,7 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
         .collect();
     fixed.extend(policy.clone().into_iter().chain(own.log.as_deref().map(real_path)));
     let parts = |folder: &Folder| folder.writable.iter().map(|part| join(folder, part)).collect::<Vec<_>>();
-    let writable: Vec<_> = folders.iter().flat_map(parts).collect();
+    let writable: Vec<_> = folders.iter().filter(is_users).flat_map(parts).collect();
     let mut named =
         requests.iter().map(|request| &request.host).chain(&own.hidden).chain(&own.inputs).chain(&own.log);
     named.try_for_each(|path| request::check_no_planted_link(path, &writable))?;

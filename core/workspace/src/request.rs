@@ -58,19 +58,22 @@ impl Request {
                 "give it another place: `-v HOST:/mnt/NAME`",
             ));
         }
-        let top: PathBuf = guest.components().take(2).collect();
-        if real_path(&top).starts_with(SYSTEM_FOLDER) && !guest.exists() {
-            return Err(refuse(
-                &format!("the image has no {}", shown(&guest)),
-                "under /usr, mount over a path that exists",
-            ));
-        }
         let mut writable =
             self.writable.iter().map(|part| writable_part(&real, part)).collect::<Result<Vec<_>, _>>()?;
         writable.sort();
         writable.dedup();
         Ok(Folder { host: host.into(), guest: guest.to_string_lossy().into(), writable, ..Folder::default() })
     }
+}
+
+/// The `host` image's `/usr` is read-only, so no place can be made in it.
+pub fn check_fits_host_image(folder: &Folder) -> Result<(), Error> {
+    let guest = Path::new(&folder.guest);
+    if real_path(&guest.components().take(2).collect::<PathBuf>()).starts_with(SYSTEM_FOLDER) && !guest.exists() {
+        let message = format!("cannot mount {}: the image has no {}", shown(&folder.host), shown(guest));
+        return Err(invalid(message, "under /usr, mount over a path that exists"));
+    }
+    Ok(())
 }
 
 fn writable_part(root: &Path, part: &Path) -> Result<OsString, Error> {

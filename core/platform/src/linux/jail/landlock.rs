@@ -31,10 +31,10 @@ pub fn check() -> Result<(), Unavailable> {
 pub fn restrict_engine(plan: &Plan<'_>) -> Result<(), Unavailable> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
     let mut grants = match plan.inmate {
-        Inmate::Hypervisor => vec![
-            (SYSTEM_FOLDER, read),
-            (DEVICE, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev),
-        ],
+        Inmate::Hypervisor => {
+            let system = plan.image.is_none().then_some((SYSTEM_FOLDER, read));
+            system.into_iter().chain([(DEVICE, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev)]).collect()
+        }
         _ => vec![(SYSTEM_FOLDER, read | AccessFs::Execute)],
     };
     if !plan.folders.is_empty() {
@@ -42,13 +42,14 @@ pub fn restrict_engine(plan: &Plan<'_>) -> Result<(), Unavailable> {
     }
     let ruleset =
         Ruleset::default().handle_access(AccessNet::from_all(VERSION)).step("restrict the network")?;
-    restrict(ruleset, grants, plan.kernel)
+    let disks = plan.disks.iter().map(|disk| (&disk.file, disk.is_writable));
+    restrict(ruleset, grants, plan.kernel.map(|kernel| (kernel, false)).into_iter().chain(disks).collect())
 }
 
 /// Commands may use all of their own root. This stops what leads out of it: a descriptor's link in
 /// /proc, a signal, an abstract socket, a new mount.
 pub fn restrict_commands() -> Result<(), Unavailable> {
-    restrict(Ruleset::default(), vec![("/", ordinary())], None)
+    restrict(Ruleset::default(), vec![("/", ordinary())], Vec::new())
 }
 
 /// Without `ResolveUnix`, only sockets that the sandbox made itself can be connected to.
@@ -56,14 +57,16 @@ fn ordinary() -> BitFlags<AccessFs> {
     AccessFs::from_all(VERSION) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix)
 }
 
-fn restrict(ruleset: Ruleset, grants: Vec<Grant>, file: Option<&File>) -> Result<(), Unavailable> {
+/// Each of `files` can be opened again, and written if it says so.
+fn restrict(ruleset: Ruleset, grants: Vec<Grant>, files: Vec<(&File, bool)>) -> Result<(), Unavailable> {
     let mut ruleset = ruleset
         .handle_access(AccessFs::from_all(VERSION))
         .and_then(|ruleset| ruleset.scope(Scope::from_all(VERSION)))
         .and_then(Ruleset::create)
         .step("create a Landlock rule set")?;
-    if let Some(file) = file {
-        ruleset = ruleset.add_rule(PathBeneath::new(file, AccessFs::ReadFile)).step("grant the kernel")?;
+    for (file, is_writable) in files {
+        let rights = if is_writable { AccessFs::ReadFile | AccessFs::WriteFile } else { AccessFs::ReadFile.into() };
+        ruleset = ruleset.add_rule(PathBeneath::new(file, rights)).step("grant the kernel or a disk")?;
     }
     for (path, rights) in grants {
         let rule = PathBeneath::new(PathFd::new(path).step(format_args!("find {path}"))?, rights);

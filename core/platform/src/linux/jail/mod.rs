@@ -18,6 +18,7 @@ mod warden;
 use std::fmt::Display;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 
 pub use cell::Cell;
 use cloche_protocol::control::Limits;
@@ -45,6 +46,10 @@ pub struct Plan<'a> {
     pub inmate: Inmate,
     /// A file that the engine may open again, to read it.
     pub kernel: Option<&'a File>,
+    /// Likewise, a VM's disks.
+    pub disks: &'a [Disk],
+    /// For [`Inmate::Commands`], the folder that is the guest's root, in place of the host's `/usr`.
+    pub image: Option<&'a Path>,
     pub folders: &'a [Folder],
     /// The uid and gid that the engine has inside, and so shows as the owner of its folders.
     pub owner: (u32, u32),
@@ -53,6 +58,11 @@ pub struct Plan<'a> {
     /// For [`Inmate::Commands`], the guest's network card is sent over this.
     pub network: BorrowedFd<'a>,
     pub lifeline: BorrowedFd<'a>,
+}
+
+pub struct Disk {
+    pub file: File,
+    pub is_writable: bool,
 }
 
 /// The layer that this host could not provide, if any. Seccomp is always there.
@@ -117,6 +127,13 @@ pub unsafe fn enter(plan: &Plan<'_>) -> Result<(Confinement, Option<Cell>), Unav
 }
 
 impl Plan<'_> {
+    /// The folders, and last the unpacked image, if there is one.
+    fn trees(&self) -> Vec<Folder> {
+        let image = self.image.filter(|_| self.inmate == Inmate::Commands);
+        let image = image.map(|path| Folder { host: path.to_string_lossy().into(), ..Folder::default() });
+        self.folders.iter().cloned().chain(image).collect()
+    }
+
     fn writes(&self) -> bool {
         self.folders.iter().any(|folder| !folder.writable.is_empty())
     }

@@ -36,7 +36,7 @@ pub unsafe fn fork_into(
     cgroups: &Cgroups,
 ) -> Result<Result<Side, Unavailable>, Unavailable> {
     // SAFETY: by this function's contract.
-    let lent = unsafe { folders::lend(plan.folders, identity) }?;
+    let lent = unsafe { folders::lend(&plan.trees(), identity) }?;
     let (mut to_child, to_warden) = UnixStream::pair().step("make a socket")?;
     // SAFETY: as above.
     let mut child = match unsafe { warden::fork(ALL) } {
@@ -79,7 +79,7 @@ fn move_in(
     // too, and that is the better complaint.
     let card = (plan.inmate == Inmate::Commands).then(|| tap::send_new(plan.network));
     identity.assume_inside()?;
-    let trees = folders::gather(plan.folders, lent);
+    let trees = folders::gather(&plan.trees(), lent);
     // SAFETY: only unsharing the descriptor table can be unsound.
     let started = unsafe { unshare_unsafe(UnshareFlags::NEWCGROUP) }
         .map_err(Into::into)

@@ -30,8 +30,10 @@ pub fn start(plan: &Plan<'_>) -> io::Result<()> {
     umask(Mode::from_raw_mode(0o022));
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     let (size_mib, proc_options) = match (plan.inmate, plan.limits.memory_mib) {
-        (Inmate::Commands, Some(limit)) => (u64::from(limit) * 9 / 10, c""),
-        (Inmate::Commands, None) => (machine::memory_mib() / 4, c""),
+        (Inmate::Commands, memory) => {
+            let limits = memory.map(|limit| u64::from(limit) * 9 / 10).into_iter().chain(plan.limits.disk_mib.map(u64::from));
+            (limits.min().unwrap_or(machine::memory_mib() / 4), c"")
+        }
         // Engines open their descriptors again through /proc/self/fd. Landlock forbids the rest.
         _ => (1, c"subset=pid"),
     };
@@ -42,8 +44,12 @@ pub fn start(plan: &Plan<'_>) -> io::Result<()> {
     Ok(mount("proc", "proc", "proc", PLAIN | MountFlags::NOEXEC, proc_options)?)
 }
 
-pub fn finish(plan: &Plan<'_>, trees: Vec<OwnedFd>) -> Result<(), Unavailable> {
-    fs::create_dir("usr").and_then(|()| bind_read_only(SYSTEM_FOLDER, "usr")).step("bind /usr")?;
+pub fn finish(plan: &Plan<'_>, mut trees: Vec<OwnedFd>) -> Result<(), Unavailable> {
+    match trees.split_off(plan.folders.len()).pop() {
+        Some(image) => enter_image(&image).step("mount the image")?,
+        None if plan.inmate == Inmate::Hypervisor && plan.image.is_some() => {}
+        None => fs::create_dir("usr").and_then(|()| bind_read_only(SYSTEM_FOLDER, "usr")).step("bind /usr")?,
+    }
     folders::make_places(&trees).step("make places for the folders")?;
     match plan.inmate {
         Inmate::Commands => add_devices(&COMMAND_DEVICES).and_then(|()| add_terminals()).step("make /dev")?,
@@ -60,6 +66,28 @@ pub fn finish(plan: &Plan<'_>, trees: Vec<OwnedFd>) -> Result<(), Unavailable> {
     }
     folders::attach(plan.folders, trees)?;
     rustix::system::sethostname(b"cloche").step("hide the host's name")
+}
+
+/// Goes on in an overlay of the image. The host's root is still in reach, so whatever the jail makes
+/// next must lie in a fresh file system: a link of the image's could lead anywhere.
+fn enter_image(image: &OwnedFd) -> io::Result<()> {
+    ["lower", "upper", "work", "root"].iter().try_for_each(fs::create_dir)?;
+    folders::make_read_only(image, Reach::AllBelow)?;
+    folders::mount_on(image, folders::open(CWD, "lower")?)?;
+    mount("overlay", "root", "overlay", PLAIN, c"lowerdir=lower,upperdir=upper,workdir=work,userxattr")?;
+    for name in ["proc", "dev", "run", "run/cloche"] {
+        let place = Path::new("root").join(name);
+        if !place.symlink_metadata().is_ok_and(|file| file.is_dir()) {
+            let _ = fs::remove_file(&place);
+            fs::create_dir(&place)?;
+        }
+    }
+    rustix::mount::mount_move("proc", "root/proc")?;
+    for (fresh, place) in [("dev", "root/dev"), ("own", "root/run/cloche")] {
+        fs::create_dir(fresh)?;
+        rustix::mount::mount_bind(fresh, place)?;
+    }
+    Ok(chdir("root")?)
 }
 
 /// Comes after the agent has set up its network through /proc/sys.
@@ -85,7 +113,7 @@ fn bind_read_only(source: &str, place: &str) -> io::Result<()> {
 
 /// A device on a read-only mount can be written to, but its mode cannot be changed.
 fn add_devices(devices: &[&str]) -> io::Result<()> {
-    fs::create_dir("dev")?;
+    fs::create_dir_all("dev")?;
     devices
         .iter()
         .try_for_each(|device| File::create(&device[1..]).and_then(|_| bind_read_only(device, &device[1..])))

@@ -48,6 +48,8 @@ const FILE_SERVER_THAT_WRITES: &[c_long] = &[
     SYS_lremovexattr, SYS_fremovexattr,
 ];
 
+const BLOCK_DEVICE: &[c_long] = &[SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_fallocate, SYS_fsync, SYS_fdatasync];
+
 const KVM_IOCTLS: c_int = 0xae00;
 
 pub fn restrict_engine(plan: &Plan<'_>) -> Result<(), Unavailable> {
@@ -70,6 +72,9 @@ pub fn restrict_engine(plan: &Plan<'_>) -> Result<(), Unavailable> {
         // Not `PR_SET_PDEATHSIG`, by which it could outlive its warden.
         (SYS_prctl, one_of(0, &[PR_SET_NAME, PR_GET_NAME, PR_SET_TIMERSLACK])),
     ]);
+    if !plan.disks.is_empty() {
+        calls.extend(freely(BLOCK_DEVICE));
+    }
     // Folders come only with namespaces, where all else is on a read-only mount.
     if plan.writes() {
         calls.extend(freely(FILE_SERVER_THAT_WRITES).chain(without_set_id()));

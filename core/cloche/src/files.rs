@@ -1,0 +1,276 @@
+//! The guest's files.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use cloche_platform::machine::from_guest_bytes;
+use cloche_protocol::files::{FileFacts, FileTask};
+use cloche_protocol::frame::{Decoder, GUEST_LIMIT};
+use cloche_protocol::window::CHUNK;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use crate::{Command, Error, ErrorCode, Event, Process, Result, Sandbox, blocking, invalid, quoted};
+
+const READ_LIMIT: u64 = 64 << 20;
+const COPY_LIMIT: u64 = 16 << 30;
+const CAUSE_LIMIT: usize = 300;
+
+/// Works on a sandbox's files, as its user. A relative path begins in the working directory. The image
+/// needs no program for any of this.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Files<'a> {
+    pub(crate) sandbox: &'a Sandbox,
+    pub(crate) user: Option<String>,
+    pub(crate) size_limit: Option<u64>,
+}
+
+/// What the guest says of a file. A link is not followed.
+#[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// The last part of its path. The guest chose it, so it may hold control characters.
+    pub name: OsString,
+    /// What it is.
+    pub kind: FileKind,
+    /// In bytes.
+    pub size: u64,
+    /// Its permissions, such as `0o644`.
+    pub mode: u32,
+    /// Its owner.
+    pub uid: u32,
+    /// Its group.
+    pub gid: u32,
+    /// When its contents last changed.
+    pub modified: SystemTime,
+    /// Where a link leads.
+    pub target: Option<OsString>,
+}
+
+/// The kind of a [`FileInfo`].
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum FileKind {
+    File,
+    Folder,
+    Link,
+    Other,
+}
+
+/// A task that has started.
+struct Task {
+    process: Process,
+    what: String,
+    cause: Vec<u8>,
+}
+
+impl Files<'_> {
+    /// Works as this `USER[:GROUP]` instead.
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.user = Some(user.into());
+        self
+    }
+
+    /// The most bytes that one call takes from the guest: by default 64 MiB into memory, else 16 GiB.
+    pub fn size_limit(mut self, bytes: u64) -> Self {
+        self.size_limit = Some(bytes);
+        self
+    }
+
+    /// A file's contents.
+    pub async fn read(&self, path: impl AsRef<OsStr>) -> Result<Vec<u8>> {
+        self.collect(FileTask::Read, "read", path.as_ref()).await
+    }
+
+    /// Streams a file's contents, and gives their length.
+    pub async fn read_to(&self, path: impl AsRef<OsStr>, sink: impl AsyncWrite + Unpin) -> Result<u64> {
+        self.start(FileTask::Read, "read", path.as_ref()).await?.pour(sink, self.size_limit.unwrap_or(COPY_LIMIT)).await
+    }
+
+    /// Creates or overwrites a file, and any folders above it.
+    pub async fn write(&self, path: impl AsRef<OsStr>, contents: impl AsRef<[u8]>) -> Result<()> {
+        self.write_from(path, contents.as_ref()).await
+    }
+
+    /// The same, from a stream.
+    pub async fn write_from(&self, path: impl AsRef<OsStr>, mut source: impl AsyncRead + Unpin) -> Result<()> {
+        let mut task = self.start(FileTask::Write, "write", path.as_ref()).await?;
+        let mut stdin = task.process.stdin().ok_or_else(crate::connection::closed)?;
+        let sent = tokio::io::copy(&mut source, &mut stdin).await;
+        drop(stdin);
+        task.pour(tokio::io::sink(), 0).await?;
+        sent.map(drop).map_err(|error| Error::io("read what was to be written", error))
+    }
+
+    /// A folder's entries, by name.
+    pub async fn list(&self, path: impl AsRef<OsStr>) -> Result<Vec<FileInfo>> {
+        let mut entries = decode(self.collect(FileTask::List, "list", path.as_ref()).await?)?;
+        entries.sort_by(|first, second| first.name.cmp(&second.name));
+        // A caller may well join these names to a folder of its own.
+        let is_a_name = |entry: &FileInfo| Path::new(&entry.name).file_name() == Some(&entry.name);
+        if entries.iter().all(is_a_name) { Ok(entries) } else { Err(nonsense()) }
+    }
+
+    /// Facts about one path.
+    pub async fn stat(&self, path: impl AsRef<OsStr>) -> Result<FileInfo> {
+        decode(self.collect(FileTask::Stat, "look at", path.as_ref()).await?)?.pop().ok_or_else(nonsense)
+    }
+
+    /// Makes a folder, and any above it.
+    pub async fn create_folder(&self, path: impl AsRef<OsStr>) -> Result<()> {
+        self.collect(FileTask::MakeFolder, "create", path.as_ref()).await.map(drop)
+    }
+
+    /// Removes a file, a link or an empty folder.
+    pub async fn remove(&self, path: impl AsRef<OsStr>) -> Result<()> {
+        self.collect(FileTask::Remove, "remove", path.as_ref()).await.map(drop)
+    }
+
+    /// Removes a path, and all below it.
+    pub async fn remove_all(&self, path: impl AsRef<OsStr>) -> Result<()> {
+        self.collect(FileTask::RemoveAll, "remove", path.as_ref()).await.map(drop)
+    }
+
+    /// Copies a file or a tree to exactly the path `to`, adding to a folder that is there. Modes, times and
+    /// links are kept; the copy belongs to the guest's user.
+    pub async fn copy_in(&self, from: impl AsRef<Path>, to: impl AsRef<OsStr>) -> Result<()> {
+        let from = self.host_path(from.as_ref())?;
+        let mut task = self.start(FileTask::Unpack, "copy to", to.as_ref()).await?;
+        let mut stdin = task.process.stdin().ok_or_else(crate::connection::closed)?;
+        let ((sender, mut pieces), root) = (mpsc::channel(4), from.clone());
+        let pack = blocking(move || cloche_tree::pack(&root, &mut BufWriter::with_capacity(CHUNK, Sending(sender))));
+        let send = async move {
+            while let Some(piece) = pieces.recv().await
+                && stdin.write_all(&piece).await.is_ok()
+            {}
+        };
+        match tokio::join!(pack, send).0? {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(host_failure("copy", &from, &error)),
+            _ => task.pour(tokio::io::sink(), 0).await.map(drop),
+        }
+    }
+
+    /// The same, out of the guest. No link is followed, and no set-id bit kept. All else is the guest's
+    /// choice: do not copy over a folder whose files your machine runs.
+    pub async fn copy_out(&self, from: impl AsRef<OsStr>, to: impl AsRef<Path>) -> Result<()> {
+        let (to, limit) = (self.host_path(to.as_ref())?, self.size_limit.unwrap_or(COPY_LIMIT));
+        let mut task = self.start(FileTask::Pack, "copy", from.as_ref()).await?;
+        let ((sender, pieces), root) = (mpsc::channel(4), to.clone());
+        let unpack = blocking(move || cloche_tree::unpack(&root, &mut Receiving(pieces, io::Cursor::default()), limit));
+        let receive = async move {
+            while let Some(piece) = task.next().await?
+                && sender.send(piece).await.is_ok()
+            {}
+            Ok(())
+        };
+        let (unpacked, received): (_, Result<()>) = tokio::join!(unpack, receive);
+        received.and(unpacked?.map_err(|error| host_failure("copy to", &to, &error)))
+    }
+
+    async fn collect(&self, task: FileTask, verb: &str, path: &OsStr) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.start(task, verb, path).await?.pour(&mut bytes, self.size_limit.unwrap_or(READ_LIMIT)).await?;
+        Ok(bytes)
+    }
+
+    async fn start(&self, task: FileTask, verb: &str, path: &OsStr) -> Result<Task> {
+        let mut command = self.user.iter().fold(Command::new([path]).stdin_piped(), Command::user);
+        command.task = Some(task);
+        Ok(Task { process: self.sandbox.spawn(command).await?, what: format!("{verb} {}", quoted(path)), cause: Vec::new() })
+    }
+
+    /// The guest could swap a part of such a path for a link.
+    fn host_path(&self, path: &Path) -> Result<PathBuf> {
+        let path = std::path::absolute(path).map_err(|error| host_failure("use", path, &error))?;
+        if self.sandbox.reach().can_write(&path) {
+            return Err(invalid(format!("{} is in a folder that the guest can write to", quoted(path)), "copy it with a command in the guest"));
+        }
+        Ok(path)
+    }
+}
+
+impl Task {
+    /// The next piece of its output, or `None` once it has succeeded.
+    async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        loop {
+            match self.process.next().await? {
+                Event::Stdout(piece) => return Ok(Some(piece)),
+                Event::Stderr(words) if self.cause.len() < CAUSE_LIMIT => self.cause.extend(words),
+                Event::Stderr(_) => return Err(self.failure()),
+                Event::Exited(status) if status.success() => return Ok(None),
+                Event::Exited(_) => return Err(self.failure()),
+            }
+        }
+    }
+
+    async fn pour(&mut self, mut sink: impl AsyncWrite + Unpin, limit: u64) -> Result<u64> {
+        let (mut length, unwritable) = (0, |error| Error::io("write what was read", error));
+        while let Some(piece) = self.next().await? {
+            length += piece.len() as u64;
+            if length > limit {
+                let message = format!("cannot {} in the guest: it is more than {limit} bytes", self.what);
+                return Err(Error::new(ErrorCode::LimitReached, message, "stream it, or raise `size_limit`"));
+            }
+            sink.write_all(&piece).await.map_err(unwritable)?;
+        }
+        sink.flush().await.map(|()| length).map_err(unwritable)
+    }
+
+    fn failure(&self) -> Error {
+        let cause = if self.cause.is_empty() { "it was killed, or timed out".into() } else { cloche_policy::printable(&self.cause, CAUSE_LIMIT) };
+        let code = if cause.ends_with("(os error 2)") { ErrorCode::FileNotFound } else { ErrorCode::FileFailed };
+        Error::new(code, format!("cannot {} in the guest: {cause}", self.what), "check the path, the user's rights, and the room on the guest's disk")
+    }
+}
+
+fn decode(bytes: Vec<u8>) -> Result<Vec<FileInfo>> {
+    let mut decoder = Decoder::new(GUEST_LIMIT);
+    *decoder.space() = bytes;
+    std::iter::from_fn(|| decoder.decode().transpose()).map(|facts| facts.map(FileInfo::from_facts).map_err(|_| nonsense())).collect()
+}
+
+impl FileInfo {
+    fn from_facts(FileFacts { name, mode, size, owner: (uid, gid), modified, target }: FileFacts) -> Self {
+        let kinds = [(0o10, FileKind::File), (0o04, FileKind::Folder), (0o12, FileKind::Link)];
+        let kind = kinds.into_iter().find(|(bits, _)| mode >> 12 == *bits).map_or(FileKind::Other, |(_, kind)| kind);
+        let since_epoch = Duration::new(modified.0.max(0) as u64, modified.1 % 1_000_000_000);
+        let modified = SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH);
+        let (name, target) = (from_guest_bytes(&name), target.map(|target| from_guest_bytes(&target)));
+        Self { name, kind, size, mode: mode & 0o7777, uid, gid, modified, target }
+    }
+}
+
+fn nonsense() -> Error {
+    Error::new(ErrorCode::GuestMisbehaved, "the guest's account of its files makes no sense", "trust nothing that this sandbox produced")
+}
+
+fn host_failure(verb: &str, path: &Path, error: &io::Error) -> Error {
+    Error::new(ErrorCode::Io, format!("cannot {verb} {}: {error}", quoted(path)), "check that path on this machine, and `size_limit`")
+}
+
+/// The blocking ends of a channel to async code.
+struct Sending(mpsc::Sender<Vec<u8>>);
+struct Receiving(mpsc::Receiver<Vec<u8>>, io::Cursor<Vec<u8>>);
+
+impl io::Write for Sending {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.blocking_send(bytes.into()).map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl io::Read for Receiving {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.1.position() == self.1.get_ref().len() as u64 {
+            let Some(piece) = self.0.blocking_recv() else { return Ok(0) };
+            self.1 = io::Cursor::new(piece);
+        }
+        io::Read::read(&mut self.1, buffer)
+    }
+}

@@ -1,0 +1,66 @@
+//! File tasks, each in a process of its own that has its user's rights and no more.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use cloche_protocol::files::{FileFacts, FileTask};
+use cloche_protocol::frame::encode;
+use cloche_protocol::window::CHUNK;
+
+/// Takes the place of `exec` in a new process.
+pub fn become_task(task: FileTask, path: &[u8]) -> ! {
+    // SAFETY: this process never returns to the code that owns these descriptors. One of them tells
+    // the agent, by closing, that the command has started.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    let result = run(task, Path::new(OsStr::from_bytes(path)));
+    if let Err(error) = &result {
+        let _ = write!(io::stderr(), "{error}");
+    }
+    // SAFETY: it only ends the process, without the agent's exit handlers.
+    unsafe { libc::_exit(result.is_err().into()) }
+}
+
+fn run(task: FileTask, path: &Path) -> io::Result<()> {
+    let mut input = BufReader::with_capacity(CHUNK, File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let mut output = BufWriter::with_capacity(CHUNK, File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    match task {
+        FileTask::Read => drop(io::copy(&mut File::open(path)?, &mut output)?),
+        FileTask::Write => {
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            io::copy(&mut input, &mut File::create(path)?)?;
+        }
+        FileTask::List => {
+            for entry in fs::read_dir(path)? {
+                match facts(&entry?.path()) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    facts => output.write_all(&encode(&facts?))?,
+                }
+            }
+        }
+        FileTask::Stat => output.write_all(&encode(&facts(path)?))?,
+        FileTask::MakeFolder => fs::create_dir_all(path)?,
+        FileTask::Remove | FileTask::RemoveAll if !path.symlink_metadata()?.is_dir() => fs::remove_file(path)?,
+        FileTask::Remove => fs::remove_dir(path)?,
+        FileTask::RemoveAll => fs::remove_dir_all(path)?,
+        FileTask::Pack => cloche_tree::pack(path, &mut output)?,
+        FileTask::Unpack => cloche_tree::unpack(path, &mut input, u64::MAX)?,
+    }
+    output.flush()
+}
+
+fn facts(path: &Path) -> io::Result<FileFacts> {
+    let file = path.symlink_metadata()?;
+    Ok(FileFacts {
+        name: path.file_name().unwrap_or_default().as_bytes().to_vec().into(),
+        mode: file.mode(),
+        size: file.len(),
+        owner: (file.uid(), file.gid()),
+        modified: (file.mtime(), file.mtime_nsec() as u32),
+        target: fs::read_link(path).ok().map(|target| target.into_os_string().into_vec().into()),
+    })
+}

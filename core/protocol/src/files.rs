@@ -1,0 +1,38 @@
+//! Work on the guest's files. It runs as a command does, with a user and streams, but needs no
+//! program of the image's. A failure is exit status 1, and its cause on stderr.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ByteBuf;
+
+/// What to do with the path that is the command's one argument.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum FileTask {
+    /// To stdout.
+    Read,
+    /// From stdin.
+    Write,
+    /// A frame of [`FileFacts`] for each entry.
+    List,
+    /// One such frame.
+    Stat,
+    MakeFolder,
+    Remove,
+    RemoveAll,
+    /// To stdout, as a tree.
+    Pack,
+    /// From stdin, as a tree.
+    Unpack,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct FileFacts {
+    pub name: ByteBuf,
+    /// As `st_mode`.
+    pub mode: u32,
+    pub size: u64,
+    pub owner: (u32, u32),
+    /// Seconds since 1970, and nanoseconds.
+    pub modified: (i64, u32),
+    pub target: Option<ByteBuf>,
+}
