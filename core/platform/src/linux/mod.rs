@@ -6,10 +6,12 @@ pub mod keychain;
 pub mod log_file;
 pub mod machine;
 pub mod memory;
+pub mod pack;
 pub mod programs;
 pub mod supervisor;
 pub mod tap;
 pub mod terminal;
+pub mod unpack;
 
 /// A two-way byte stream between two of cloche's processes.
 pub type Stream = tokio::net::UnixStream;
