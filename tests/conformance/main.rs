@@ -4,6 +4,7 @@
 mod commands;
 mod faults;
 mod files;
+mod images;
 mod jail;
 mod life;
 mod limits;
@@ -11,6 +12,7 @@ mod live;
 mod network;
 mod secrets;
 mod terminal;
+mod transfers;
 
 use cloche::{Sandbox, SandboxBuilder};
 

@@ -2,6 +2,7 @@
 
 mod certificates;
 pub mod daemons;
+pub mod image;
 pub mod processes;
 mod raw;
 mod routes;

@@ -31,6 +31,58 @@ pub enum Subcommand {
     /// Store secrets, in the keychain where there is one
     #[command(subcommand)]
     Secret(Secret),
+    /// Pull, import, list and remove images
+    #[command(subcommand)]
+    Image(Image),
+    /// Keep files from one sandbox to the next; mount one with `-v NAME:/PATH:rw`
+    #[command(subcommand)]
+    Volume(Volume),
+    /// Remove images that have no name, the results of setup steps, and leftovers
+    Prune,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Image {
+    /// Fetch an image from its registry, and print its id
+    Pull {
+        reference: String,
+        /// Also trust this CA
+        #[arg(long, value_name = "FILE")]
+        upstream_ca: Vec<PathBuf>,
+        /// A company proxy, or `none` [default: $HTTPS_PROXY, $ALL_PROXY]
+        #[arg(long, value_name = "URL")]
+        proxy: Option<String>,
+    },
+    /// Store `oci:DIR[:TAG]`, a `docker save` archive, a root file system's tar or a folder, and print its id
+    Import { source: String, name: Option<String> },
+    /// List the images
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove images, by name or id
+    Rm {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum Volume {
+    /// Make an empty volume
+    Create { name: String },
+    /// List the volumes
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove volumes, and all that is in them
+    Rm {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -90,12 +142,15 @@ pub struct Run {
     /// Work in this folder, live, at the same path
     #[arg(short, long, value_name = "DIR:rw")]
     pub workspace: Option<String>,
-    /// Give the guest a folder or file, read-only unless `:rw`
+    /// Give the guest a folder, a file or a volume, read-only unless `:rw`
     #[arg(short = 'v', long, value_name = "HOST[:GUEST][:ro|rw]")]
     pub mount: Vec<String>,
-    /// The image; `host` is this machine's /usr [default: host]
+    /// An OCI reference, oci:DIR[:TAG], an archive, a folder, or this machine's /usr [default: host]
     #[arg(short, long, value_name = "REF")]
     pub image: Option<String>,
+    /// Replace the image's entry point; '' for none
+    #[arg(long, value_name = "PROGRAM")]
+    pub entrypoint: Option<String>,
     /// krun, qemu, or process, which shares your kernel [default: $CLOCHE_ENGINE, else krun where it works]
     #[arg(long)]
     pub engine: Option<String>,
@@ -141,7 +196,10 @@ pub struct Run {
     /// CPUs [default in a VM: 1]
     #[arg(long, value_name = "N")]
     pub cpus: Option<u32>,
-    /// Memory, which also holds the files that the guest writes [default in a VM: 512M]
+    /// The most that the guest can write outside its folders [default in a VM with an image: 8G]
+    #[arg(long, value_name = "SIZE")]
+    pub disk: Option<String>,
+    /// Memory, which without a disk also holds the files that the guest writes [default in a VM: 512M]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<String>,
     /// The most processes and threads; process engine only
@@ -159,7 +217,7 @@ pub struct Run {
     /// Rotate the log at this size [default: 32M]
     #[arg(long, value_name = "SIZE")]
     pub log_size: Option<String>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    /// The program and its arguments [default: the image's]
+    #[arg(required_unless_present_any = ["image", "file", "entrypoint"], trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }

@@ -4,6 +4,7 @@
 mod arguments;
 mod attach;
 mod doctor;
+mod image;
 mod policy;
 mod report;
 mod run;
@@ -41,11 +42,15 @@ fn main() {
 }
 
 fn command_line() -> io::Result<u8> {
+    let status = |result: cloche::Result<()>| result.map_or_else(|error| report::failure(&error), |()| 0);
     match Arguments::try_parse() {
         Ok(Arguments { subcommand: Subcommand::Run(arguments) }) => block_on(run::run(*arguments)),
         Ok(Arguments { subcommand: Subcommand::Doctor { json } }) => block_on(doctor::doctor(json)),
         Ok(Arguments { subcommand: Subcommand::Policy(arguments) }) => Ok(policy::policy(arguments)),
-        Ok(Arguments { subcommand: Subcommand::Secret(arguments) }) => Ok(secret::secret(arguments)),
+        Ok(Arguments { subcommand: Subcommand::Secret(arguments) }) => Ok(status(secret::secret(arguments))),
+        Ok(Arguments { subcommand: Subcommand::Image(arguments) }) => Ok(status(image::image(arguments))),
+        Ok(Arguments { subcommand: Subcommand::Volume(arguments) }) => Ok(status(image::volume(arguments))),
+        Ok(Arguments { subcommand: Subcommand::Prune }) => Ok(status(image::prune())),
         Err(message) => {
             let _ = message.print();
             let is_policy = std::env::args_os().nth(1).is_some_and(|word| word == "policy");

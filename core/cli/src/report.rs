@@ -16,7 +16,9 @@ pub fn say(text: impl Display) {
 pub fn failure(error: &Error) -> u8 {
     let mut text = format!("error: {error}\n\n");
     if let Some(console) = error.console() {
-        text += "the end of the guest's console:\n";
+        let source =
+            if error.code() == ErrorCode::SetupFailed { "its output" } else { "the guest's console" };
+        text += &format!("the end of {source}:\n");
         text.extend(console.lines().map(|line| format!("  | {line}\n")));
         text += "\n";
     }
@@ -52,6 +54,15 @@ pub fn warnings(warnings: &[Warning]) {
 
 pub fn protected_changes(changes: &[ProtectedChange]) {
     changes.iter().for_each(|change| say(format_args!("warning: {change}")));
+}
+
+pub fn table(rows: Vec<Vec<String>>) -> cloche::Result<()> {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    data(&rows.iter().map(line).collect::<String>())
 }
 
 pub fn json(value: &impl serde::Serialize) -> cloche::Result<()> {

@@ -3,13 +3,12 @@
 use std::net::IpAddr;
 
 use cloche::units::{parse_duration, parse_mebibytes};
-use cloche::{
-    Command, Error, ErrorCode, Mount, PolicyFile, Result, Sandbox, SandboxBuilder, Secret, Workspace,
-};
+use cloche::{Error, ErrorCode, Mount, PolicyFile, Result, Sandbox, SandboxBuilder, Secret, Workspace};
 use cloche_platform::machine::{from_guest_bytes, guest_bytes};
 use cloche_platform::terminal::{Notice, Notices};
 
 use crate::arguments::Run;
+use crate::image::Steps;
 use crate::{attach, report};
 
 pub async fn run(arguments: Run) -> u8 {
@@ -21,10 +20,14 @@ async fn try_run(arguments: Run) -> Result<u8> {
     let file = arguments.file.as_ref().map(PolicyFile::load).transpose()?;
     let on_terminal = arguments.tty || file.as_ref().is_some_and(PolicyFile::tty);
     let base = file.map_or_else(Sandbox::builder, PolicyFile::into_builder);
-    let mut creating = Box::pin(with_flags(base, &arguments)?.create());
+    let steps = Steps::default();
+    let mut creating = Box::pin(with_flags(base, &arguments)?.on_progress(steps.observer()).create());
     let mut sandbox = loop {
         tokio::select! {
-            sandbox = &mut creating => break sandbox?,
+            sandbox = &mut creating => {
+                steps.finish();
+                break sandbox?;
+            }
             // There is no command yet to pass it to.
             notice = notices.next() => if let Notice::Signal(signal) = notice {
                 return Ok(128 + signal);
@@ -41,7 +44,7 @@ async fn try_run(arguments: Run) -> Result<u8> {
         report::say(format_args!("the guest's port {} is at {}", port.guest, port.host));
     }
 
-    let command = Command::new(&arguments.command).stdin_piped();
+    let command = sandbox.image_command(&arguments.command).stdin_piped();
     let ended = attach::run(&sandbox, command, on_terminal, &mut notices).await;
     let closed = sandbox.close().await;
     report::denials(&sandbox.denials());
@@ -65,6 +68,12 @@ fn with_flags(mut builder: SandboxBuilder, arguments: &Run) -> Result<SandboxBui
     builder = arguments.cpus.into_iter().fold(builder, SandboxBuilder::cpus);
     builder = arguments.log.iter().fold(builder, SandboxBuilder::log);
     builder = arguments.pids.into_iter().fold(builder, SandboxBuilder::pids);
+    if let Some(program) = &arguments.entrypoint {
+        builder = builder.entrypoint(Some(program).filter(|program| !program.is_empty()));
+    }
+    if let Some(size) = &arguments.disk {
+        builder = builder.disk_mib(of_flag("--disk", parse_mebibytes(size))?);
+    }
     if arguments.inspect {
         builder = builder.inspect(true);
     }

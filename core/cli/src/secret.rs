@@ -11,11 +11,7 @@ use crate::report;
 
 const INPUT_LIMIT: u64 = 64 << 10;
 
-pub fn secret(arguments: Secret) -> u8 {
-    try_secret(arguments).map_or_else(|error| report::failure(&error), |()| 0)
-}
-
-fn try_secret(arguments: Secret) -> Result<()> {
+pub fn secret(arguments: Secret) -> Result<()> {
     let store = SecretStore::open()?;
     match arguments {
         Secret::Set { value, .. } if !value.is_empty() => Err(Error::new(
@@ -38,16 +34,9 @@ fn try_secret(arguments: Secret) -> Result<()> {
             Ok(())
         }
         Secret::Ls { json: true } => report::json(&store.list()?),
-        Secret::Ls { json: false } => {
-            let entries = store.list()?;
-            let width = entries.iter().map(|entry| entry.name.len()).max().unwrap_or(0);
-            report::data(
-                &entries
-                    .iter()
-                    .map(|entry| format!("{:width$}  {}\n", entry.name, place(entry.keeper)))
-                    .collect::<String>(),
-            )
-        }
+        Secret::Ls { json: false } => report::table(
+            store.list()?.into_iter().map(|entry| vec![entry.name, place(entry.keeper).into()]).collect(),
+        ),
         Secret::Rm { names } => names.iter().try_for_each(|name| store.remove(name)),
     }
 }

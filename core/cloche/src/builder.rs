@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::command::Defaults;
+use crate::images::{self, Chosen, Observer};
 use crate::network::Network;
 use crate::proxy::ProxyUrl;
-use crate::{Engine, Mount, Result, Sandbox, Secret, Workspace};
+use crate::{Engine, Images, Mount, Progress, Result, Sandbox, Secret, SetupStep, Workspace, blocking};
 
 /// A sandbox's settings. With none, it has its image and nothing else: no network, no folder, no
 /// variable and no secret of the host's. All are checked by [`create`](Self::create).
@@ -14,6 +15,10 @@ use crate::{Engine, Mount, Result, Sandbox, Secret, Workspace};
 #[must_use]
 pub struct SandboxBuilder {
     pub(crate) image: Option<String>,
+    pub(crate) entrypoint: Option<Vec<String>>,
+    pub(crate) setup: Vec<SetupStep>,
+    pub(crate) observer: Option<Observer>,
+    pub(crate) disk_mib: Option<u32>,
     pub(crate) engine: Option<Engine>,
     pub(crate) network: Network,
     pub(crate) secrets: Vec<Secret>,
@@ -32,7 +37,33 @@ pub struct SandboxBuilder {
 }
 
 impl SandboxBuilder {
-    /// The image. `host`, the default, is this machine's `/usr`; this version has no other.
+    /// Replaces the image's entry point, in [`Sandbox::image_command`]. It may be empty.
+    pub fn entrypoint(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.entrypoint = Some(arguments.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Adds a step that prepares the image.
+    pub fn setup(mut self, step: SetupStep) -> Self {
+        self.setup.push(step);
+        self
+    }
+
+    /// Calls `observe`, from any thread, while the image is pulled, imported or set up.
+    pub fn on_progress(mut self, observe: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.observer = Some(Observer(std::sync::Arc::new(observe)));
+        self
+    }
+
+    /// The most that the guest can write outside its folders and volumes. A VM with an image has 8 GiB by
+    /// default; other sandboxes write to memory.
+    pub fn disk_mib(mut self, mebibytes: u32) -> Self {
+        self.disk_mib = Some(mebibytes);
+        self
+    }
+
+    /// The image: an OCI reference, a stored name, `oci:DIR[:TAG]`, or the path of an archive or a
+    /// folder. `host`, the default, is this machine's `/usr`.
     pub fn image(mut self, image: impl Into<String>) -> Self {
         self.image = Some(image.into());
         self
@@ -189,6 +220,20 @@ impl SandboxBuilder {
     /// Checks the settings, boots the guest, and returns once it can run commands.
     #[tracing::instrument(skip_all)]
     pub async fn create(self) -> Result<Sandbox> {
-        Sandbox::start(crate::blocking(|| self.into_settings()).await??).await
+        let task = self.clone();
+        let settings = blocking(|| self.into_settings()).await??;
+        let Some(source) = task.image.clone().filter(|image| image != images::HOST) else {
+            return Sandbox::start(settings.on_image(None)?).await;
+        };
+        let images = Images { network: task.network.clone(), observer: task.observer.clone() };
+        let mut image = blocking(move || images.get(&source)).await??;
+        for step in &task.setup {
+            image = step.apply(image, &task, settings.spec.engine).await?;
+        }
+        Sandbox::start(blocking(|| settings.on_image(Some(image))).await??).await
+    }
+
+    pub(crate) async fn create_on(self, image: Chosen) -> Result<Sandbox> {
+        Sandbox::start(blocking(|| self.into_settings()?.on_image(Some(image))).await??).await
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 use cloche_platform::machine::guest_bytes;
 use cloche_protocol::ByteBuf;
 use cloche_protocol::command::CommandSpec;
+use cloche_protocol::files::FileTask;
 
 use crate::{Result, TerminalSize, invalid, quoted};
 
@@ -20,6 +21,7 @@ pub struct Command {
     env: Vec<(String, OsString)>,
     overrides: Defaults,
     terminal: Option<TerminalSize>,
+    pub(crate) task: Option<FileTask>,
     pub(crate) input: Input,
     pub(crate) output_limit: usize,
 }
@@ -47,6 +49,7 @@ impl Command {
             env: Vec::new(),
             overrides: Defaults::default(),
             terminal: None,
+            task: None,
             input: Input::Nothing,
             output_limit: 64 << 20,
         }
@@ -106,7 +109,7 @@ impl Command {
 
     pub(crate) fn spec(&self, defaults: &Defaults) -> Result<CommandSpec> {
         if self.arguments.is_empty() {
-            return Err(invalid("the command is empty", "name a program to run"));
+            return Err(invalid("there is no command to run", "name a program: `cloche run -- PROGRAM`"));
         }
         self.overrides.check()?;
         let spec = CommandSpec {
@@ -115,6 +118,7 @@ impl Command {
                 .iter()
                 .map(|argument| checked_text(argument, "an argument"))
                 .collect::<Result<_>>()?,
+            task: self.task,
             env: checked_env(&self.env)?,
             user: self.overrides.user.clone().or_else(|| defaults.user.clone()),
             directory: self

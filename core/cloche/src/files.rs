@@ -87,7 +87,10 @@ impl Files<'_> {
 
     /// Streams a file's contents, and gives their length.
     pub async fn read_to(&self, path: impl AsRef<OsStr>, sink: impl AsyncWrite + Unpin) -> Result<u64> {
-        self.start(FileTask::Read, "read", path.as_ref()).await?.pour(sink, self.size_limit.unwrap_or(COPY_LIMIT)).await
+        self.start(FileTask::Read, "read", path.as_ref())
+            .await?
+            .pour(sink, self.size_limit.unwrap_or(COPY_LIMIT))
+            .await
     }
 
     /// Creates or overwrites a file, and any folders above it.
@@ -96,7 +99,11 @@ impl Files<'_> {
     }
 
     /// The same, from a stream.
-    pub async fn write_from(&self, path: impl AsRef<OsStr>, mut source: impl AsyncRead + Unpin) -> Result<()> {
+    pub async fn write_from(
+        &self,
+        path: impl AsRef<OsStr>,
+        mut source: impl AsyncRead + Unpin,
+    ) -> Result<()> {
         let mut task = self.start(FileTask::Write, "write", path.as_ref()).await?;
         let mut stdin = task.process.stdin().ok_or_else(crate::connection::closed)?;
         let sent = tokio::io::copy(&mut source, &mut stdin).await;
@@ -141,14 +148,17 @@ impl Files<'_> {
         let mut task = self.start(FileTask::Unpack, "copy to", to.as_ref()).await?;
         let mut stdin = task.process.stdin().ok_or_else(crate::connection::closed)?;
         let ((sender, mut pieces), root) = (mpsc::channel(4), from.clone());
-        let pack = blocking(move || cloche_tree::pack(&root, &mut BufWriter::with_capacity(CHUNK, Sending(sender))));
+        let pack =
+            blocking(move || cloche_tree::pack(&root, &mut BufWriter::with_capacity(CHUNK, Sending(sender))));
         let send = async move {
             while let Some(piece) = pieces.recv().await
                 && stdin.write_all(&piece).await.is_ok()
             {}
         };
         match tokio::join!(pack, send).0? {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(host_failure("copy", &from, &error)),
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(host_failure("copy", &from, &error))
+            }
             _ => task.pour(tokio::io::sink(), 0).await.map(drop),
         }
     }
@@ -159,7 +169,9 @@ impl Files<'_> {
         let (to, limit) = (self.host_path(to.as_ref())?, self.size_limit.unwrap_or(COPY_LIMIT));
         let mut task = self.start(FileTask::Pack, "copy", from.as_ref()).await?;
         let ((sender, pieces), root) = (mpsc::channel(4), to.clone());
-        let unpack = blocking(move || cloche_tree::unpack(&root, &mut Receiving(pieces, io::Cursor::default()), limit));
+        let unpack = blocking(move || {
+            cloche_tree::unpack(&root, &mut Receiving(pieces, io::Cursor::default()), limit)
+        });
         let receive = async move {
             while let Some(piece) = task.next().await?
                 && sender.send(piece).await.is_ok()
@@ -168,6 +180,10 @@ impl Files<'_> {
         };
         let (unpacked, received): (_, Result<()>) = tokio::join!(unpack, receive);
         received.and(unpacked?.map_err(|error| host_failure("copy to", &to, &error)))
+    }
+
+    pub(crate) async fn archive_root(&self, sink: impl AsyncWrite + Unpin) -> Result<u64> {
+        self.start(FileTask::Archive, "archive", "/".as_ref()).await?.pour(sink, 4 * COPY_LIMIT).await
     }
 
     async fn collect(&self, task: FileTask, verb: &str, path: &OsStr) -> Result<Vec<u8>> {
@@ -179,14 +195,21 @@ impl Files<'_> {
     async fn start(&self, task: FileTask, verb: &str, path: &OsStr) -> Result<Task> {
         let mut command = self.user.iter().fold(Command::new([path]).stdin_piped(), Command::user);
         command.task = Some(task);
-        Ok(Task { process: self.sandbox.spawn(command).await?, what: format!("{verb} {}", quoted(path)), cause: Vec::new() })
+        Ok(Task {
+            process: self.sandbox.spawn(command).await?,
+            what: format!("{verb} {}", quoted(path)),
+            cause: Vec::new(),
+        })
     }
 
     /// The guest could swap a part of such a path for a link.
     fn host_path(&self, path: &Path) -> Result<PathBuf> {
         let path = std::path::absolute(path).map_err(|error| host_failure("use", path, &error))?;
         if self.sandbox.reach().can_write(&path) {
-            return Err(invalid(format!("{} is in a folder that the guest can write to", quoted(path)), "copy it with a command in the guest"));
+            return Err(invalid(
+                format!("{} is in a folder that the guest can write to", quoted(path)),
+                "copy it with a command in the guest",
+            ));
         }
         Ok(path)
     }
@@ -220,22 +243,34 @@ impl Task {
     }
 
     fn failure(&self) -> Error {
-        let cause = if self.cause.is_empty() { "it was killed, or timed out".into() } else { cloche_policy::printable(&self.cause, CAUSE_LIMIT) };
-        let code = if cause.ends_with("(os error 2)") { ErrorCode::FileNotFound } else { ErrorCode::FileFailed };
-        Error::new(code, format!("cannot {} in the guest: {cause}", self.what), "check the path, the user's rights, and the room on the guest's disk")
+        let cause = if self.cause.is_empty() {
+            "it was killed, or timed out".into()
+        } else {
+            cloche_policy::printable(&self.cause, CAUSE_LIMIT)
+        };
+        let code =
+            if cause.ends_with("(os error 2)") { ErrorCode::FileNotFound } else { ErrorCode::FileFailed };
+        Error::new(
+            code,
+            format!("cannot {} in the guest: {cause}", self.what),
+            "check the path, the user's rights, and the room on the guest's disk",
+        )
     }
 }
 
 fn decode(bytes: Vec<u8>) -> Result<Vec<FileInfo>> {
     let mut decoder = Decoder::new(GUEST_LIMIT);
     *decoder.space() = bytes;
-    std::iter::from_fn(|| decoder.decode().transpose()).map(|facts| facts.map(FileInfo::from_facts).map_err(|_| nonsense())).collect()
+    std::iter::from_fn(|| decoder.decode().transpose())
+        .map(|facts| facts.map(FileInfo::from_facts).map_err(|_| nonsense()))
+        .collect()
 }
 
 impl FileInfo {
     fn from_facts(FileFacts { name, mode, size, owner: (uid, gid), modified, target }: FileFacts) -> Self {
         let kinds = [(0o10, FileKind::File), (0o04, FileKind::Folder), (0o12, FileKind::Link)];
-        let kind = kinds.into_iter().find(|(bits, _)| mode >> 12 == *bits).map_or(FileKind::Other, |(_, kind)| kind);
+        let kind =
+            kinds.into_iter().find(|(bits, _)| mode >> 12 == *bits).map_or(FileKind::Other, |(_, kind)| kind);
         let since_epoch = Duration::new(modified.0.max(0) as u64, modified.1 % 1_000_000_000);
         let modified = SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH);
         let (name, target) = (from_guest_bytes(&name), target.map(|target| from_guest_bytes(&target)));
@@ -244,11 +279,19 @@ impl FileInfo {
 }
 
 fn nonsense() -> Error {
-    Error::new(ErrorCode::GuestMisbehaved, "the guest's account of its files makes no sense", "trust nothing that this sandbox produced")
+    Error::new(
+        ErrorCode::GuestMisbehaved,
+        "the guest's account of its files makes no sense",
+        "trust nothing that this sandbox produced",
+    )
 }
 
 fn host_failure(verb: &str, path: &Path, error: &io::Error) -> Error {
-    Error::new(ErrorCode::Io, format!("cannot {verb} {}: {error}", quoted(path)), "check that path on this machine, and `size_limit`")
+    Error::new(
+        ErrorCode::Io,
+        format!("cannot {verb} {}: {error}", quoted(path)),
+        "check that path on this machine, and `size_limit`",
+    )
 }
 
 /// The blocking ends of a channel to async code.

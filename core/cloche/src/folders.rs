@@ -4,12 +4,22 @@ use std::path::PathBuf;
 
 use cloche_workspace::Request;
 
-use crate::{Result, invalid, quoted};
+use crate::volumes::Lease;
+use crate::{Result, Volumes, invalid, quoted};
 
 /// A host folder or file that the guest sees live. It is read-only unless made [`writable`](Self::writable).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Mount(pub(crate) Request);
+pub struct Mount(pub(crate) Request, pub(crate) Origin);
+
+/// What a mount's source is.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    Path,
+    Volume(String),
+    /// A bare word, which is whichever of the two exists.
+    Either(String),
+}
 
 /// The folder that the guest works in: it is at the same path, and is the working directory.
 #[derive(Clone, Debug)]
@@ -22,12 +32,17 @@ pub struct Workspace {
 impl Mount {
     /// Puts `host` at the absolute path `guest`.
     pub fn new(host: impl Into<PathBuf>, guest: impl Into<String>) -> Self {
-        Self(Request { host: host.into(), guest: Some(guest.into()), writable: Vec::new() })
+        Self(Request { host: host.into(), guest: Some(guest.into()), writable: Vec::new() }, Origin::Path)
+    }
+
+    /// Puts one of the user's [`Volumes`] at the absolute path `guest`.
+    pub fn volume(name: impl Into<String>, guest: impl Into<String>) -> Self {
+        Self(Self::new("", guest).0, Origin::Volume(name.into()))
     }
 
     /// Puts `host` at the same path.
     pub fn same_path(host: impl Into<PathBuf>) -> Self {
-        Self(Request { host: host.into(), guest: None, writable: Vec::new() })
+        Self(Request { host: host.into(), guest: None, writable: Vec::new() }, Origin::Path)
     }
 
     /// Lets the guest change it, but for the protected paths.
@@ -36,7 +51,8 @@ impl Mount {
         self
     }
 
-    /// Reads the short form, `HOST[:GUEST][:ro|rw]`. A leading `~` is the host's home folder.
+    /// Reads the short form, `HOST[:GUEST][:ro|rw]`. A leading `~` is the host's home folder. A bare
+    /// word that is no path is a volume.
     pub fn parse(text: &str) -> Result<Self> {
         let (paths, writable) = match text.rsplit_once(':') {
             Some((paths, mode @ ("ro" | "rw"))) => (paths, mode == "rw"),
@@ -45,7 +61,8 @@ impl Mount {
         let mount = match paths.split(':').collect::<Vec<_>>()[..] {
             [host] if !host.is_empty() => Self::same_path(from_home(host)),
             [host, guest] if !host.is_empty() && guest.starts_with(['/', '~']) => {
-                Self::new(from_home(host), from_home(guest).to_string_lossy())
+                let origin = if host.contains('/') { Origin::Path } else { Origin::Either(host.into()) };
+                Self(Self::new(from_home(host), from_home(guest).to_string_lossy()).0, origin)
             }
             _ => {
                 return Err(invalid(
@@ -55,6 +72,25 @@ impl Mount {
             }
         };
         Ok(if writable { mount.writable() } else { mount })
+    }
+
+    /// Also gives its volume, if it is one.
+    pub(crate) fn request(&self) -> Result<(Request, Option<Lease>)> {
+        let name = match &self.1 {
+            Origin::Either(name)
+                if Volumes::open().is_ok_and(|volumes| volumes.has(name)) && self.0.host.exists() =>
+            {
+                return Err(invalid(
+                    format!("{} is both a volume and a path", quoted(name)),
+                    format!("for the path, write `./{name}`; for the volume, run from another folder"),
+                ));
+            }
+            Origin::Either(name) if Volumes::open().is_ok_and(|volumes| volumes.has(name)) => name,
+            Origin::Volume(name) => name,
+            _ => return Ok((self.0.clone(), None)),
+        };
+        let lease = Volumes::open()?.lease(name)?;
+        Ok((Request { host: lease.data.clone(), ..self.0.clone() }, Some(lease)))
     }
 }
 

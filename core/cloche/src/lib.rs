@@ -27,7 +27,9 @@ mod builder;
 mod command;
 mod connection;
 mod decisions;
+mod files;
 mod folders;
+mod images;
 mod network;
 mod policy_file;
 mod presets;
@@ -38,7 +40,9 @@ mod runtime;
 mod sandbox;
 mod secret;
 mod settings;
+mod setup;
 pub mod units;
+mod volumes;
 
 pub use builder::SandboxBuilder;
 pub use cloche_policy::{Denial, Reason};
@@ -50,13 +54,17 @@ pub use cloche_protocol::{Error, ErrorCode};
 pub use cloche_workspace::{Change, ProtectedChange};
 pub use command::Command;
 pub use decisions::Decisions;
+pub use files::{FileInfo, FileKind, Files};
 pub use folders::{Mount, Workspace};
+pub use images::{ImageInfo, Images, Progress};
 pub use policy_file::{Imported, PolicyFile, Verdict, import_srt};
 pub use presets::Preset;
 pub use process::{Control, Event, ExitStatus, Output, Process, Signal, Stdin};
 pub use runtime::find_runtime;
 pub use sandbox::Sandbox;
 pub use secret::{Keeper, Secret, SecretStore, StoredSecret};
+pub use setup::SetupStep;
+pub use volumes::{VolumeInfo, Volumes};
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,16 +79,20 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 
 /// Reads a file of settings, which may be a pipe, or endless.
 fn read_small(path: &std::path::Path, what: &str) -> Result<Vec<u8>> {
+    read_up_to(path, what, 1)
+}
+
+fn read_up_to(path: &std::path::Path, what: &str, mebibytes: usize) -> Result<Vec<u8>> {
     use std::io::Read;
-    const LIMIT: usize = 1 << 20;
+    let limit = mebibytes << 20;
     let unusable = |why: &dyn std::fmt::Display| {
         invalid(format!("cannot read {what} {}: {why}", quoted(path)), "check its path")
     };
     let mut contents = Vec::new();
     let read =
-        std::fs::File::open(path).and_then(|file| file.take(LIMIT as u64 + 1).read_to_end(&mut contents));
-    if read.map_err(|error| unusable(&error))? > LIMIT {
-        return Err(unusable(&"it is larger than 1 MiB"));
+        std::fs::File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut contents));
+    if read.map_err(|error| unusable(&error))? > limit {
+        return Err(unusable(&format_args!("it is larger than {mebibytes} MiB")));
     }
     Ok(contents)
 }

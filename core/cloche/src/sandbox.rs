@@ -1,3 +1,4 @@
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +15,13 @@ use tokio::task::JoinHandle;
 
 use crate::command::Defaults;
 use crate::connection::{self, Connection, supervisor_lost};
+use crate::images::Chosen;
 use crate::programs::Reach;
 use crate::settings::Settings;
+use crate::volumes::Lease;
 use crate::{
-    Command, Decisions, Denial, Error, Output, Process, ProtectedChange, Result, SandboxBuilder, SandboxInfo,
-    Secret, Warning, blocking, network,
+    Command, Decisions, Denial, Error, Files, Output, Process, ProtectedChange, Result, SandboxBuilder,
+    SandboxInfo, Secret, Warning, blocking, network,
 };
 
 /// How long a supervisor gets to end by itself before it is killed.
@@ -37,6 +40,9 @@ pub struct Sandbox {
     baseline: Option<Baseline>,
     protected_changes: Vec<ProtectedChange>,
     reach: Reach,
+    image: Option<Chosen>,
+    entrypoint: Option<Vec<String>>,
+    volumes: Vec<Lease>,
 }
 
 /// Ends the process when dropped, also if `create` fails or is cancelled.
@@ -59,6 +65,24 @@ impl Sandbox {
     pub async fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
         let command = command.into();
         Process::start(self.connection.clone(), command.spec(&self.defaults)?, command).await
+    }
+
+    /// What `cloche run` runs: the image's entry point, then these arguments or else the image's own command.
+    pub fn image_command(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let config = self.image.as_ref().map(|image| &image.config);
+        let mut arguments: Vec<OsString> =
+            arguments.into_iter().map(|argument| argument.as_ref().into()).collect();
+        // An image's command is meant for its own entry point.
+        if let Some(config) = config.filter(|_| arguments.is_empty() && self.entrypoint.is_none()) {
+            arguments.extend(config.command.iter().map(Into::into));
+        }
+        let entrypoint = self.entrypoint.as_ref().or(config.map(|config| &config.entrypoint));
+        Command::new(entrypoint.into_iter().flatten().map(OsString::from).chain(arguments))
+    }
+
+    /// Reads, writes and copies the guest's files.
+    pub fn files(&self) -> Files<'_> {
+        Files { sandbox: self, user: None, size_limit: None }
     }
 
     /// Allows what a rule matches, from the next request on.
@@ -131,15 +155,19 @@ impl Sandbox {
         if let Some(listener) = self.listener.take() {
             let _ = listener.await;
         }
+        (self.image, self.volumes) = Default::default();
         if let Some(baseline) = self.baseline.take() {
             self.protected_changes = blocking(move || baseline.changes()).await?;
         }
         Some(self.connection.why_ended()).filter(|cause| *cause != connection::closed()).map_or(Ok(()), Err)
     }
 
-    pub(crate) async fn start(
-        Settings { spec, log, defaults, baseline, reach, notices }: Settings,
-    ) -> Result<Self> {
+    pub(crate) fn reach(&self) -> &Reach {
+        &self.reach
+    }
+
+    pub(crate) async fn start(settings: Settings) -> Result<Self> {
+        let Settings { spec, log, defaults, baseline, reach, notices, image, entrypoint, volumes } = settings;
         let mut command = std::process::Command::new(&spec.runtime.executable);
         command.arg(SUPERVISOR_ARGUMENT).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
@@ -189,6 +217,9 @@ impl Sandbox {
             baseline,
             protected_changes: Vec::new(),
             reach,
+            image,
+            entrypoint,
+            volumes,
         })
     }
 }

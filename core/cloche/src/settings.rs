@@ -5,17 +5,17 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cloche_image::host;
 use cloche_protocol::control::{Limits, SandboxSpec};
-use cloche_protocol::folder::Folder;
 use cloche_protocol::gateway::LogSpec;
 use cloche_workspace::{Baseline, OwnFiles, Plan};
 
 use crate::command::{self, Defaults};
+use crate::images::{self, Chosen};
 use crate::policy_file::MachinePolicy;
 use crate::programs::Reach;
 use crate::secret::{self, Source};
-use crate::{Engine, Preset, Result, SandboxBuilder, find_runtime, invalid, network, quoted};
+use crate::volumes::Lease;
+use crate::{Engine, Mount, Preset, Result, SandboxBuilder, find_runtime, invalid, network, quoted};
 
 const CPU_LIMIT: u32 = 32;
 const PID_LIMIT: u32 = 1 << 20;
@@ -29,20 +29,32 @@ pub struct Settings {
     pub baseline: Baseline,
     pub reach: Reach,
     pub notices: Vec<String>,
+    pub image: Option<Chosen>,
+    pub entrypoint: Option<Vec<String>>,
+    pub volumes: Vec<Lease>,
 }
 
 impl SandboxBuilder {
-    /// It reads files, and searches writable folders, so it may block.
+    /// All but what depends on the image. It reads files, and searches writable folders, so it may block.
     pub(crate) fn into_settings(mut self) -> Result<Settings> {
-        self.image.as_deref().map(check_image).transpose()?;
         self.defaults.check()?;
         let engine = self.engine.map_or_else(engine_from_env, |engine| Ok(Some(engine)))?;
         let limits = Limits {
             cpus: self.cpus.map(checked_cpus).transpose()?,
             memory_mib: self.memory_mib.map(|mebibytes| checked_memory(mebibytes, engine)).transpose()?,
+            disk_mib: self.disk_mib.map(checked_disk).transpose()?,
             pids: self.pids.map(checked_pids).transpose()?,
         };
-        let Plan { folders, implied, baseline } = self.folders()?;
+        let (Plan { folders, implied, baseline }, volumes) = self.folders()?;
+        if self.image.as_ref().is_none_or(|image| image == images::HOST) {
+            folders.iter().try_for_each(cloche_workspace::check_fits_host_image)?;
+            if !self.setup.is_empty() {
+                return Err(invalid(
+                    "setup steps cannot change the `host` image",
+                    "name an `image` for them to start from",
+                ));
+            }
+        }
         let readable = folders.iter().map(|folder| folder.host.clone().into()).collect();
         let reach = Reach { readable, writable: baseline.writable().into() };
         check_machine_policy_is_safe(&reach)?;
@@ -61,7 +73,7 @@ impl SandboxBuilder {
             .collect();
         self.defaults.directory =
             self.workspace.as_ref().map(|workspace| workspace.request().place()).transpose()?.map(Into::into);
-        let env = command::checked_env(&self.whole_env(&folders, &presets)?)?;
+        let env = command::checked_env(&self.whole_env(&presets)?)?;
         if let Some((name, _)) =
             env.iter().find(|(name, _)| self.secrets.iter().any(|secret| secret.name == *name))
         {
@@ -74,13 +86,10 @@ impl SandboxBuilder {
         let (log, path) = self.log.as_deref().map(open_log).transpose()?.unzip();
         gateway.log = path.map(|path| LogSpec { path, size_limit });
         let spec = SandboxSpec {
-            // A name that the image lacks fails when a command is run as it.
-            owner: self
-                .defaults
-                .user
-                .as_deref()
-                .and_then(host::user)
-                .map_or((0, 0), |user| (user.uid, user.gid)),
+            owner: (0, 0),
+            image: None,
+            data_folder: cloche_platform::files::data_folder()
+                .and_then(|folder| std::path::absolute(folder).ok()),
             files: presets
                 .into_iter()
                 .flat_map(|preset| preset.files)
@@ -94,11 +103,23 @@ impl SandboxBuilder {
             gateway,
             env,
         };
-        Ok(Settings { spec, log, defaults: self.defaults, baseline, reach, notices })
+        Ok(Settings {
+            spec,
+            log,
+            defaults: self.defaults,
+            baseline,
+            reach,
+            notices,
+            image: None,
+            entrypoint: self.entrypoint,
+            volumes,
+        })
     }
 
-    fn folders(&self) -> Result<Plan> {
-        let mounts = self.mounts.iter().map(|mount| mount.0.clone());
+    fn folders(&self) -> Result<(Plan, Vec<Lease>)> {
+        let (mounts, volumes): (Vec<_>, Vec<_>) =
+            self.mounts.iter().map(Mount::request).collect::<Result<_>>()?;
+        let volumes: Vec<_> = volumes.into_iter().flatten().collect();
         let requests: Vec<_> =
             self.workspace.iter().map(|workspace| workspace.request()).chain(mounts).collect();
         let secret_files = self.secrets.iter().filter_map(|secret| match &secret.source {
@@ -110,18 +131,17 @@ impl SandboxBuilder {
             &requests,
             &OwnFiles {
                 hidden,
+                volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
                 inputs: self.network.upstream_cas.clone(),
                 policy: self.policy_file.clone(),
                 log: self.log.clone(),
             },
         )
+        .map(|plan| (plan, volumes))
     }
 
     /// Later entries replace earlier ones.
-    fn whole_env(&self, folders: &[Folder], presets: &[Preset]) -> Result<Vec<(String, OsString)>> {
-        let programs = cloche_workspace::program_folders(folders);
-        let path = (!programs.is_empty())
-            .then(|| Ok(("PATH".into(), format!("{}:{}", programs.join(":"), host::PATH).into())));
+    fn whole_env(&self, presets: &[Preset]) -> Result<Vec<(String, OsString)>> {
         let passed = self.pass_env.iter().map(|name| {
             let value = std::env::var_os(name).ok_or_else(|| {
                 invalid(
@@ -135,7 +155,7 @@ impl SandboxBuilder {
             .iter()
             .flat_map(|preset| &preset.env)
             .map(|(name, value)| Ok((name.clone(), value.into())));
-        path.into_iter().chain(of_presets).chain(passed).chain(self.env.iter().cloned().map(Ok)).collect()
+        of_presets.chain(passed).chain(self.env.iter().cloned().map(Ok)).collect()
     }
 }
 
@@ -158,13 +178,10 @@ fn engine_from_env() -> Result<Option<Engine>> {
         .map_err(|error: crate::Error| invalid(format!("CLOCHE_ENGINE: {error}"), error.hint()))
 }
 
-pub fn check_image(image: &str) -> Result<()> {
-    match image {
-        "host" => Ok(()),
-        _ => Err(invalid(
-            format!("this version cannot use the image {}", quoted(image)),
-            "the one image is `host`",
-        )),
+pub fn checked_disk(mebibytes: u32) -> Result<u32> {
+    match mebibytes {
+        16..=0x80_0000 => Ok(mebibytes),
+        _ => Err(invalid(format!("a sandbox cannot have a disk of {mebibytes} MiB"), "give it 16M to 8192G")),
     }
 }
 

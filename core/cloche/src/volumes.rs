@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cloche_platform::files;
+use cloche_platform::unpack::remove_tree;
 use serde::Serialize;
 use walkdir::WalkDir;
 
@@ -38,7 +39,8 @@ pub struct Lease {
 impl Volumes {
     /// Those under `CLOCHE_HOME`, or the platform's data folder.
     pub fn open() -> Result<Self> {
-        let folder = files::data_folder().ok_or_else(|| invalid("there is no home folder for volumes", "set CLOCHE_HOME"))?;
+        let folder = files::data_folder()
+            .ok_or_else(|| invalid("there is no home folder for volumes", "set CLOCHE_HOME"))?;
         Ok(Self { folder: folder.join("volumes") })
     }
 
@@ -61,11 +63,20 @@ impl Volumes {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(|error| self.unusable(error))?,
         };
-        let mut names: Vec<_> = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| self.has(name)).collect();
+        let mut names: Vec<_> = entries
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| self.has(name))
+            .collect();
         names.sort();
         let size = |name: &str| {
-            let found = WalkDir::new(self.folder.join(name).join("data")).into_iter().flatten().filter(|entry| entry.file_type().is_file());
-            found.filter_map(|entry| entry.metadata().ok()).fold(0u64, |sum, file| sum.saturating_add(file.len()))
+            let found = WalkDir::new(self.folder.join(name).join("data"))
+                .into_iter()
+                .flatten()
+                .filter(|entry| entry.file_type().is_file());
+            found
+                .filter_map(|entry| entry.metadata().ok())
+                .fold(0u64, |sum, file| sum.saturating_add(file.len()))
         };
         Ok(names.into_iter().map(|name| VolumeInfo { size: size(&name), name }).collect())
     }
@@ -77,7 +88,7 @@ impl Volumes {
             return Err(invalid(format!("the volume `{name}` is in use"), "end the sandboxes that have it"));
         }
         // Its contents go first, so a removal that is cut short can be run again.
-        let remove = || files::remove_all(&lease.data).and_then(|()| files::remove_all(&path));
+        let remove = || remove_tree(&lease.data).and_then(|_| remove_tree(&path)).map(drop);
         remove().map_err(|error| self.unusable(error))
     }
 
@@ -88,28 +99,46 @@ impl Volumes {
     pub(crate) fn lease(&self, name: &str) -> Result<Lease> {
         let path = self.path(name)?;
         if !self.has(name) {
-            return Err(invalid(format!("there is no volume `{name}`"), format!("make it: `cloche volume create {name}`")));
+            return Err(invalid(
+                format!("there is no volume `{name}`"),
+                format!("make it: `cloche volume create {name}`"),
+            ));
         }
         let open = |path: &Path| {
             let lock = File::open(path)?;
             lock.lock_shared()?;
-            Ok((lock, fs::read_to_string(path.join("version")).unwrap_or(VERSION.into()), path.canonicalize()?))
+            Ok((
+                lock,
+                fs::read_to_string(path.join("version")).unwrap_or(VERSION.into()),
+                path.canonicalize()?,
+            ))
         };
         match open(&path).map_err(|error| self.unusable(error))? {
             (lock, version, path) if version == VERSION => Ok(Lease { data: path.join("data"), lock }),
-            _ => Err(invalid(format!("the volume `{name}` is in a later format"), "use the release of cloche that made it")),
+            _ => Err(invalid(
+                format!("the volume `{name}` is in a later format"),
+                "use the release of cloche that made it",
+            )),
         }
     }
 
     fn path(&self, name: &str) -> Result<PathBuf> {
-        let is_word = name.len() <= 100 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        let is_word = name.len() <= 100
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         if !is_word || !name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-            return Err(invalid(format!("{} cannot be a volume's name", quoted(name)), "use letters and digits, and then also `-`, `_` and `.`"));
+            return Err(invalid(
+                format!("{} cannot be a volume's name", quoted(name)),
+                "use letters and digits, and then also `-`, `_` and `.`",
+            ));
         }
         Ok(self.folder.join(name))
     }
 
     fn unusable(&self, error: io::Error) -> Error {
-        Error::new(ErrorCode::Io, format!("cannot use the volumes in {}: {error}", quoted(&self.folder)), "check that folder, or set CLOCHE_HOME")
+        Error::new(
+            ErrorCode::Io,
+            format!("cannot use the volumes in {}: {error}", quoted(&self.folder)),
+            "check that folder, or set CLOCHE_HOME",
+        )
     }
 }

@@ -85,7 +85,11 @@ impl Engine for Krun {
         for disk in inside.disks {
             let path = path_of(pass_on(disk.file)?);
             machine = machine.disk(|device| {
-                device.path(path).format(DiskImageFormat::Raw).read_only(!disk.is_writable).sync(SyncMode::None)
+                device
+                    .path(path)
+                    .format(DiskImageFormat::Raw)
+                    .read_only(!disk.is_writable)
+                    .sync(SyncMode::None)
             });
         }
         if spec.image.is_none() {

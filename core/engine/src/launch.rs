@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
 use cloche_platform::engine::{Inherited, inherit};
-use cloche_platform::{Unavailable, disk};
 use cloche_platform::jail::{self, Cell, Disk, Inmate, Plan};
+use cloche_platform::{Unavailable, disk};
 use cloche_protocol::control::Limits;
 use cloche_protocol::frame::{self, Decoder, HOST_LIMIT};
 
@@ -83,6 +83,14 @@ impl Outside<'_> {
 fn disks(spec: &MachineSpec) -> Result<Vec<Disk>, Unavailable> {
     let own = spec.limits.disk_mib.map(|size| disk::create(spec.data_folder.as_deref(), size)).transpose()?;
     let image = spec.image.as_ref().map(File::open).transpose();
-    let image = image.map_err(|error| Unavailable::new(format!("cannot open the image's disk: {error}"), "remove the image, and get it again"))?;
-    Ok([(own, true), (image, false)].into_iter().filter_map(|(file, is_writable)| Some(Disk { file: file?, is_writable })).collect())
+    let image = image.map_err(|error| {
+        Unavailable::new(
+            format!("cannot open the image's disk: {error}"),
+            "remove the image, and get it again",
+        )
+    })?;
+    Ok([(own, true), (image, false)]
+        .into_iter()
+        .filter_map(|(file, is_writable)| Some(Disk { file: file?, is_writable }))
+        .collect())
 }

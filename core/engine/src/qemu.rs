@@ -61,7 +61,8 @@ impl Engine for Qemu {
             .args(["-netdev", &format!("socket,id=net,fd={}", pass_on(inside.network)?)])
             .args(["-device", &format!("virtio-net-device,netdev=net,mac={mac}")]);
         for (index, disk) in inside.disks.into_iter().enumerate() {
-            let (read_only, path) = (if disk.is_writable { "off" } else { "on" }, path_of(pass_on(disk.file)?));
+            let (read_only, path) =
+                (if disk.is_writable { "off" } else { "on" }, path_of(pass_on(disk.file)?));
             // A full host disk is the guest's error to see; QEMU would rather pause.
             let options = format!("readonly={read_only},cache=unsafe,file.locking=off,werror=report");
             qemu.args(["-drive", &format!("if=none,id=disk{index},format=raw,file={path},{options}")]);

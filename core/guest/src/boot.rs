@@ -130,16 +130,31 @@ fn mount_share(share: ShareKind, tag: &str, target: &str, flags: MountFlags, cac
 
 /// Makes the guest's disk its root, over the image if there is one.
 fn move_to_disk(has_image: bool) -> io::Result<()> {
-    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,nobarrier,no_prefetch_block_bitmaps")?;
+    mount(
+        "/dev/vda",
+        "/disk",
+        "ext4",
+        MountFlags::NOATIME,
+        c"noinit_itable,nobarrier,no_prefetch_block_bitmaps",
+    )?;
     ["/disk/upper", "/disk/work", "/disk/docker", "/next"].iter().try_for_each(|path| folder(path, 0o755))?;
     if has_image {
         mount("/dev/vdb", "/image", "erofs", MountFlags::RDONLY, c"")?;
-        mount("overlay", "/next", "overlay", MountFlags::empty(), c"lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on")?;
+        mount(
+            "overlay",
+            "/next",
+            "overlay",
+            MountFlags::empty(),
+            c"lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on",
+        )?;
     } else {
         mount_bind_recursive("/disk/upper", "/next").step("bind the root")?;
     }
     // Docker's own overlays cannot lie on another.
-    if fs::symlink_metadata("/next/usr/sbin/dockerd").or_else(|_| fs::symlink_metadata("/next/usr/bin/dockerd")).is_ok() {
+    if fs::symlink_metadata("/next/usr/sbin/dockerd")
+        .or_else(|_| fs::symlink_metadata("/next/usr/bin/dockerd"))
+        .is_ok()
+    {
         folder("/next/var/lib/docker", 0o755)?;
         mount_bind_recursive("/disk/docker", "/next/var/lib/docker").step("bind Docker's folder")?;
     }

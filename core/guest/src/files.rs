@@ -44,9 +44,12 @@ fn run(task: FileTask, path: &Path) -> io::Result<()> {
         }
         FileTask::Stat => output.write_all(&encode(&facts(path)?))?,
         FileTask::MakeFolder => fs::create_dir_all(path)?,
-        FileTask::Remove | FileTask::RemoveAll if !path.symlink_metadata()?.is_dir() => fs::remove_file(path)?,
+        FileTask::Remove | FileTask::RemoveAll if !path.symlink_metadata()?.is_dir() => {
+            fs::remove_file(path)?
+        }
         FileTask::Remove => fs::remove_dir(path)?,
         FileTask::RemoveAll => fs::remove_dir_all(path)?,
+        FileTask::Archive => crate::archive::write(path, &mut output)?,
         FileTask::Pack => cloche_tree::pack(path, &mut output)?,
         FileTask::Unpack => cloche_tree::unpack(path, &mut input, u64::MAX)?,
     }

@@ -3,6 +3,7 @@
 //! It guards nothing. In a VM, whatever runs as root can replace it, so the host checks all that it
 //! says.
 
+mod archive;
 mod boot;
 mod command;
 mod entries;

@@ -183,6 +183,11 @@ fn java_settings() -> Vec<(String, Entry)> {
     files
 }
 
+/// Whether cloche sets this variable to make its CA trusted, so that an image must not.
+pub fn is_about_trust(name: &str) -> bool {
+    env().any(|(own, value)| own == name && [BUNDLES[0], EXTRA_CERTIFICATES].contains(&value))
+}
+
 /// The variables that every command starts with.
 pub fn env() -> impl Iterator<Item = (&'static str, &'static str)> {
     let bundle_variables = [

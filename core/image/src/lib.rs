@@ -8,7 +8,6 @@ mod digest;
 pub mod disk;
 mod errors;
 pub mod host;
-pub mod stored;
 mod layer;
 pub mod limits;
 mod manifest;
@@ -17,6 +16,7 @@ mod reference;
 mod registry;
 mod source;
 mod store;
+pub mod stored;
 
 pub use config::Config;
 pub use options::{Options, Progress};

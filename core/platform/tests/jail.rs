@@ -48,6 +48,8 @@ fn attempts(jailed: bool, file: &str) {
         let plan = Plan {
             inmate: Inmate::Emulator,
             kernel: None,
+            disks: &[],
+            image: None,
             folders: &[],
             owner: (0, 0),
             limits,

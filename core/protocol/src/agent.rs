@@ -47,7 +47,10 @@ pub enum ShareKind {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Entry {
-    Folder { mode: u32, owner: u32 },
+    Folder {
+        mode: u32,
+        owner: u32,
+    },
     File(ByteBuf),
     Link(ByteBuf),
     /// Text to put before a file's own. Where there is no file, it goes before `fallback`, or nowhere.

@@ -28,6 +28,8 @@ pub enum ErrorCode {
     RuntimeMissing,
     /// The image cannot be used.
     ImageUnavailable,
+    /// A setup step did not succeed.
+    SetupFailed,
     /// This machine cannot run the engine.
     EngineUnavailable,
     /// The engine could not be confined, so it was not started.

@@ -23,6 +23,8 @@ pub enum FileTask {
     Pack,
     /// From stdin, as a tree.
     Unpack,
+    /// The file system there, to stdout, as a tar archive.
+    Archive,
 }
 
 #[derive(Debug, Deserialize, Serialize)]

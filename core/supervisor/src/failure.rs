@@ -119,7 +119,7 @@ impl Launch {
             StartFailure::NotFound => (
                 ErrorCode::CommandNotFound,
                 format!("`{program}` was not found in the guest"),
-                "the `host` image has the programs under this machine's /usr; `-v` adds a folder of others",
+                "the image needs the program, and any interpreter that it names; `host` has those under this machine's /usr, and `-v` adds a folder",
             ),
             StartFailure::NotExecutable(errno) => (
                 ErrorCode::CommandNotExecutable,

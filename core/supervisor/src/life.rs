@@ -112,8 +112,19 @@ impl Sandbox {
         spec: SandboxSpec,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Result<(Self, cloche_engine::Links), Error> {
-        let SandboxSpec { runtime, engine, image, data_folder, limits, folders, owner, gateway, env, files, guest_timeout } =
-            spec;
+        let SandboxSpec {
+            runtime,
+            engine,
+            image,
+            data_folder,
+            limits,
+            folders,
+            owner,
+            gateway,
+            env,
+            files,
+            guest_timeout,
+        } = spec;
         if image.is_none() {
             host::check()?;
         }
@@ -125,8 +136,18 @@ impl Sandbox {
             supplies.add_files(supplies.checked_file(&secret.terms)?);
         }
         // Its process loads while the CA is made. If this returns early, it ends with its lifeline.
-        let (machine, links) =
-            Machine::start(&id, MachineSpec { choice: choice.clone(), runtime, image: image.as_ref().map(|image| image.files.clone()), data_folder, limits, folders, owner })?;
+        let (machine, links) = Machine::start(
+            &id,
+            MachineSpec {
+                choice: choice.clone(),
+                runtime,
+                image: image.as_ref().map(|image| image.files.clone()),
+                data_folder,
+                limits,
+                folders,
+                owner,
+            },
+        )?;
         let gateway = Gateway::new(&id, gateway, reports)?;
         failure::refuse_exposure(&gateway, &env, &[])?;
         Ok((
@@ -137,7 +158,9 @@ impl Sandbox {
                 supplies,
                 machine,
                 env,
-                patience: guest_timeout, limits, image,
+                patience: guest_timeout,
+                limits,
+                image,
                 folders: targets,
             },
             links,

@@ -28,11 +28,22 @@ const AS_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags
 #[derive(Debug, Deserialize, Serialize)]
 enum Item {
     /// Its entries follow, and then `Leave`.
-    Enter { name: ByteBuf, mode: u32 },
+    Enter {
+        name: ByteBuf,
+        mode: u32,
+    },
     Leave,
     /// Its bytes follow.
-    File { name: ByteBuf, mode: u32, size: u64, modified: (i64, u32) },
-    Link { name: ByteBuf, target: ByteBuf },
+    File {
+        name: ByteBuf,
+        mode: u32,
+        size: u64,
+        modified: (i64, u32),
+    },
+    Link {
+        name: ByteBuf,
+        target: ByteBuf,
+    },
 }
 
 impl Item {
@@ -40,7 +51,9 @@ impl Item {
         let (mut decoder, mut header) = (Decoder::new(ITEM_LIMIT), [0; 4]);
         stream.read_exact(&mut header)?;
         decoder.space().extend(header);
-        stream.take(u64::from(u32::from_be_bytes(header)).min(ITEM_LIMIT as u64)).read_to_end(decoder.space())?;
+        stream
+            .take(u64::from(u32::from_be_bytes(header)).min(ITEM_LIMIT as u64))
+            .read_to_end(decoder.space())?;
         decoder.decode().map_err(io::Error::other)?.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
     }
 }
@@ -75,8 +88,14 @@ mod tests {
 
         let [old, new] = [&from, &to].map(|root| root.join("sub/run").metadata().unwrap());
         assert_eq!((new.mode() & 0o7777, new.modified().unwrap()), (0o750, old.modified().unwrap()));
-        assert_eq!(["folder-link", "dangling"].map(|name| fs::read_link(to.join(name)).unwrap()), ["sub", "/nowhere"].map(std::path::Path::new));
-        assert_eq!((fs::read(to.join("sub/run")).unwrap(), to.join("sub").read_dir().unwrap().count()), (b"text".into(), 1));
+        assert_eq!(
+            ["folder-link", "dangling"].map(|name| fs::read_link(to.join(name)).unwrap()),
+            ["sub", "/nowhere"].map(std::path::Path::new)
+        );
+        assert_eq!(
+            (fs::read(to.join("sub/run")).unwrap(), to.join("sub").read_dir().unwrap().count()),
+            (b"text".into(), 1)
+        );
     }
 
     proptest! {

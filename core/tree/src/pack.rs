@@ -21,8 +21,16 @@ pub fn pack(root: &Path, stream: &mut impl Write) -> io::Result<()> {
 }
 
 /// Says whether the entry is of a kind that is carried.
-fn pack_entry(parent: BorrowedFd<'_>, entry: &[u8], depth: usize, stream: &mut impl Write) -> io::Result<bool> {
-    let (name, status) = (ByteBuf::from(if depth == 0 { b"" } else { entry }), statat(parent, entry, AtFlags::SYMLINK_NOFOLLOW)?);
+fn pack_entry(
+    parent: BorrowedFd<'_>,
+    entry: &[u8],
+    depth: usize,
+    stream: &mut impl Write,
+) -> io::Result<bool> {
+    let (name, status) = (
+        ByteBuf::from(if depth == 0 { b"" } else { entry }),
+        statat(parent, entry, AtFlags::SYMLINK_NOFOLLOW)?,
+    );
     let mode = status.st_mode & PERMISSIONS;
     match FileType::from_raw_mode(status.st_mode) {
         FileType::Directory if depth == DEPTH_LIMIT => return Err(too_deep()),
@@ -38,7 +46,12 @@ fn pack_entry(parent: BorrowedFd<'_>, entry: &[u8], depth: usize, stream: &mut i
             stream.write_all(&encode(&Item::Leave))?;
         }
         FileType::RegularFile => {
-            let file = File::from(openat(parent, entry, OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+            let file = File::from(openat(
+                parent,
+                entry,
+                OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?);
             let opened = file.metadata()?;
             let (size, modified) = (opened.len(), (opened.mtime(), opened.mtime_nsec() as u32));
             stream.write_all(&encode(&Item::File { name, mode, size, modified }))?;

@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{
-    AtFlags, Mode, OFlags, Timespec, Timestamps, fchmod, futimens, mkdirat, openat, renameat, symlinkat, unlinkat,
+    AtFlags, Mode, OFlags, Timespec, Timestamps, fchmod, futimens, mkdirat, openat, renameat, symlinkat,
+    unlinkat,
 };
 use rustix::io::Errno;
 
@@ -30,9 +31,17 @@ pub fn unpack(root: &Path, stream: &mut impl Read, size_limit: u64) -> io::Resul
         return Err(malformed());
     }
     fs::create_dir_all(parent)?;
-    let temporary_name = format!(".cloche-{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id()));
+    let temporary_name = format!(
+        ".cloche-{:x}",
+        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id())
+    );
     let parent = rustix::fs::open(parent, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-    Unpacker { stream, size_limit, size: 0, entries: 0, temporary_name }.make(parent.as_fd(), name.as_bytes(), &first, 0)
+    Unpacker { stream, size_limit, size: 0, entries: 0, temporary_name }.make(
+        parent.as_fd(),
+        name.as_bytes(),
+        &first,
+        0,
+    )
 }
 
 impl<R: Read> Unpacker<'_, R> {
@@ -45,7 +54,9 @@ impl<R: Read> Unpacker<'_, R> {
             Item::Enter { .. } if depth == DEPTH_LIMIT => return Err(too_deep()),
             Item::Enter { mode, .. } => return self.fill_folder(parent, name, *mode, depth),
             Item::File { mode, size, modified, .. } => self.write_file(parent, *mode, *size, *modified),
-            Item::Link { target, .. } => symlinkat(&target[..], parent, &self.temporary_name).map_err(Into::into),
+            Item::Link { target, .. } => {
+                symlinkat(&target[..], parent, &self.temporary_name).map_err(Into::into)
+            }
             Item::Leave => return Err(malformed()),
         };
         let placed = made.and_then(|()| Ok(renameat(parent, &self.temporary_name, parent, name)?));
@@ -53,7 +64,13 @@ impl<R: Read> Unpacker<'_, R> {
     }
 
     /// A folder that was there keeps its mode.
-    fn fill_folder(&mut self, parent: BorrowedFd<'_>, name: &[u8], mode: u32, depth: usize) -> io::Result<()> {
+    fn fill_folder(
+        &mut self,
+        parent: BorrowedFd<'_>,
+        name: &[u8],
+        mode: u32,
+        depth: usize,
+    ) -> io::Result<()> {
         let is_new = match mkdirat(parent, name, Mode::RWXU) {
             Err(Errno::EXIST) => false,
             made => made.map(|()| true)?,
@@ -61,7 +78,9 @@ impl<R: Read> Unpacker<'_, R> {
         let folder = openat(parent, name, AS_FOLDER, Mode::empty())?;
         loop {
             let item = Item::read(self.stream)?;
-            let (Item::Enter { name, .. } | Item::File { name, .. } | Item::Link { name, .. }) = &item else { break };
+            let (Item::Enter { name, .. } | Item::File { name, .. } | Item::Link { name, .. }) = &item else {
+                break;
+            };
             if matches!(&name[..], b"" | b"." | b"..") || name.contains(&b'/') {
                 return Err(malformed());
             }
@@ -70,7 +89,13 @@ impl<R: Read> Unpacker<'_, R> {
         if is_new { Ok(fchmod(folder, Mode::from_raw_mode(mode & PERMISSIONS))?) } else { Ok(()) }
     }
 
-    fn write_file(&mut self, parent: BorrowedFd<'_>, mode: u32, size: u64, modified: (i64, u32)) -> io::Result<()> {
+    fn write_file(
+        &mut self,
+        parent: BorrowedFd<'_>,
+        mode: u32,
+        size: u64,
+        modified: (i64, u32),
+    ) -> io::Result<()> {
         self.size = self.size.saturating_add(size);
         if self.size > self.size_limit {
             return Err(io::Error::other(format!("it holds more than {} bytes", self.size_limit)));

@@ -62,8 +62,11 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
     }
     let mut folders = requests.iter().map(Request::resolve).collect::<Result<Vec<_>, _>>()?;
     let is_users = |folder: &&Folder| !own.volumes.iter().any(|volume| volume == Path::new(&folder.host));
-    let repositories: Vec<_> =
-        folders.iter().filter(is_users).filter_map(|folder| git::outside_repository(folder, &folders)).collect();
+    let repositories: Vec<_> = folders
+        .iter()
+        .filter(is_users)
+        .filter_map(|folder| git::outside_repository(folder, &folders))
+        .collect();
     let implied = repositories.iter().map(|repository| repository.host.clone()).collect();
     folders.extend(repositories);
     folders.sort_by(|a, b| Path::new(&a.guest).cmp(Path::new(&b.guest)));

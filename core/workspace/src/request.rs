@@ -69,7 +69,9 @@ impl Request {
 /// The `host` image's `/usr` is read-only, so no place can be made in it.
 pub fn check_fits_host_image(folder: &Folder) -> Result<(), Error> {
     let guest = Path::new(&folder.guest);
-    if real_path(&guest.components().take(2).collect::<PathBuf>()).starts_with(SYSTEM_FOLDER) && !guest.exists() {
+    if real_path(&guest.components().take(2).collect::<PathBuf>()).starts_with(SYSTEM_FOLDER)
+        && !guest.exists()
+    {
         let message = format!("cannot mount {}: the image has no {}", shown(&folder.host), shown(guest));
         return Err(invalid(message, "under /usr, mount over a path that exists"));
     }

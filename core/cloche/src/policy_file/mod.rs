@@ -22,8 +22,8 @@ use crate::proxy::{self, ProxyUrl};
 use crate::secret::Source;
 use crate::units::{parse_duration, parse_mebibytes};
 use crate::{
-    Engine, Error, Mount, Placeholder, Result, SandboxBuilder, Secret, Workspace, command, invalid, presets,
-    quoted, settings,
+    Engine, Error, Mount, Placeholder, Result, SandboxBuilder, Secret, SetupStep, Workspace, command,
+    invalid, presets, quoted, settings,
 };
 
 /// A policy file that has been read and found valid. Reading it touches no secret and no folder.
@@ -74,10 +74,19 @@ impl<'a> Reading<'a> {
 
     fn builder(&self, file: File) -> Result<SandboxBuilder> {
         let mut builder = SandboxBuilder::default();
-        for (key, value) in [("disk", &file.disk), ("from", &file.from)] {
-            self.each(value, |_| Err::<(), _>(unsupported(key)))?;
+        self.each(&file.from, |_| Err::<(), _>(unsupported("from")))?;
+        builder.image = file.image.map(|image| self.image(image.value));
+        builder.entrypoint = file.entrypoint;
+        builder.disk_mib =
+            self.each(&file.disk, |size| parse_mebibytes(size).and_then(settings::checked_disk))?.pop();
+        for step in file.setup.unwrap_or_default() {
+            let files = step.files.iter().flatten().map(|path| self.resolve(path)).collect();
+            builder.setup.push(SetupStep {
+                script: step.run,
+                files,
+                network: self.network(step.network.unwrap_or_default())?,
+            });
         }
-        self.each(&file.image, |image| settings::check_image(image))?;
         builder.engine = self.each(&file.engine, |engine| engine.parse())?.pop();
         builder.cpus =
             self.each(&file.cpus, |cpus| count(cpus).and_then(settings::checked_cpus).map(u32::from))?.pop();
@@ -101,7 +110,10 @@ impl<'a> Reading<'a> {
         builder.pass_env = file.pass_env.unwrap_or_default();
         builder.env = self.env(file.env)?.into_iter().map(|(name, value)| (name, value.into())).collect();
         builder.mounts = self.each(file.mounts.iter().flatten(), |text| Mount::parse(text))?;
-        builder.mounts.iter_mut().for_each(|Mount(request)| request.host = self.folder.join(&request.host));
+        builder
+            .mounts
+            .iter_mut()
+            .for_each(|Mount(request, _)| request.host = self.folder.join(&request.host));
         builder.workspace = self.each(&file.workspace, |entry| self.workspace(entry))?.pop();
         for (name, entry) in file.secrets.unwrap_or_default() {
             builder.secrets.push(self.secret(name, &entry)?);
@@ -110,6 +122,16 @@ impl<'a> Reading<'a> {
         builder.network.ports =
             self.each(file.ports.iter().flatten(), |text| network::parse_port(text).map(|_| text.clone()))?;
         Ok(builder)
+    }
+
+    /// A path in it is relative to the file.
+    fn image(&self, image: String) -> String {
+        let is_archive = [".tar", ".tgz", ".tar.gz", ".tar.zst"].iter().any(|ending| image.ends_with(ending));
+        match image.strip_prefix("oci:") {
+            Some(layout) => format!("oci:{}", self.resolve(layout).display()),
+            None if is_archive || image.starts_with(['.', '~']) => self.resolve(&image).display().to_string(),
+            None => image,
+        }
     }
 
     fn env(&self, entries: Map<String>) -> Result<Vec<(String, String)>> {

@@ -40,7 +40,10 @@ pub struct File {
     pub mounts: List<String>,
     pub network: Option<Network>,
     pub secrets: Map<SecretEntry>,
-    pub disk: Value<IgnoredAny>,
+    #[serde(default, deserialize_with = "not_blank")]
+    pub disk: Value<String>,
+    pub entrypoint: Option<Vec<String>>,
+    pub setup: Option<Vec<StepEntry>>,
     pub ports: List<String>,
     pub from: Value<IgnoredAny>,
 }
@@ -66,6 +69,14 @@ pub struct Network {
     pub inspect: Option<bool>,
     pub proxy: Value<String>,
     pub no_proxy: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StepEntry {
+    pub run: String,
+    pub files: Option<Vec<String>>,
+    pub network: Option<Network>,
 }
 
 /// A rule, in its short form or its long one.

@@ -16,7 +16,8 @@ const OPTIONS: &str = "lazy_itable_init=1,nodiscard,num_backup_sb=0,packed_meta_
 /// An empty ext4 file system, in `folder` if that is there.
 pub fn create(folder: Option<&Path>, mebibytes: u32) -> Result<File, Unavailable> {
     let program = ["/usr/sbin/mke2fs", "/sbin/mke2fs"].into_iter().find(|path| is_program(path.as_ref()));
-    let program = program.ok_or_else(|| Unavailable::new("the guest's disk needs mke2fs", "install the package e2fsprogs"))?;
+    let program = program
+        .ok_or_else(|| Unavailable::new("the guest's disk needs mke2fs", "install the package e2fsprogs"))?;
     let folder = folder.filter(|folder| folder.is_dir()).unwrap_or(Path::new("/var/tmp"));
     let create = || {
         let disk = tempfile::tempfile_in(folder)?;
@@ -25,7 +26,9 @@ pub fn create(folder: Option<&Path>, mebibytes: u32) -> Result<File, Unavailable
         disk.set_permissions(Permissions::from_mode(0o666))?;
         let path = format!("/proc/{}/fd/{}", std::process::id(), disk.as_raw_fd());
         let mut format = Command::new(program);
-        format.args(["-qF", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", FEATURES, "-E", OPTIONS, &path]);
+        format.args([
+            "-qF", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", FEATURES, "-E", OPTIONS, &path,
+        ]);
         match super::programs::ask(format, b"")? {
             answer if answer.status.success() => Ok(disk),
             answer => Err(std::io::Error::other(String::from_utf8_lossy(answer.stderr.trim_ascii()))),
@@ -33,6 +36,9 @@ pub fn create(folder: Option<&Path>, mebibytes: u32) -> Result<File, Unavailable
     };
     create().map_err(|error| {
         let problem = format!("cannot make the guest's disk in {}: {error}", folder.display());
-        Unavailable::new(problem, "make room there, ask for a smaller `--disk`, or set CLOCHE_HOME to a folder with room")
+        Unavailable::new(
+            problem,
+            "make room there, ask for a smaller `--disk`, or set CLOCHE_HOME to a folder with room",
+        )
     })
 }

@@ -33,7 +33,10 @@ pub fn restrict_engine(plan: &Plan<'_>) -> Result<(), Unavailable> {
     let mut grants = match plan.inmate {
         Inmate::Hypervisor => {
             let system = plan.image.is_none().then_some((SYSTEM_FOLDER, read));
-            system.into_iter().chain([(DEVICE, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev)]).collect()
+            system
+                .into_iter()
+                .chain([(DEVICE, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev)])
+                .collect()
         }
         _ => vec![(SYSTEM_FOLDER, read | AccessFs::Execute)],
     };
@@ -65,7 +68,8 @@ fn restrict(ruleset: Ruleset, grants: Vec<Grant>, files: Vec<(&File, bool)>) -> 
         .and_then(Ruleset::create)
         .step("create a Landlock rule set")?;
     for (file, is_writable) in files {
-        let rights = if is_writable { AccessFs::ReadFile | AccessFs::WriteFile } else { AccessFs::ReadFile.into() };
+        let rights =
+            if is_writable { AccessFs::ReadFile | AccessFs::WriteFile } else { AccessFs::ReadFile.into() };
         ruleset = ruleset.add_rule(PathBeneath::new(file, rights)).step("grant the kernel or a disk")?;
     }
     for (path, rights) in grants {

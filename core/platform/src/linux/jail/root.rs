@@ -31,7 +31,10 @@ pub fn start(plan: &Plan<'_>) -> io::Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     let (size_mib, proc_options) = match (plan.inmate, plan.limits.memory_mib) {
         (Inmate::Commands, memory) => {
-            let limits = memory.map(|limit| u64::from(limit) * 9 / 10).into_iter().chain(plan.limits.disk_mib.map(u64::from));
+            let limits = memory
+                .map(|limit| u64::from(limit) * 9 / 10)
+                .into_iter()
+                .chain(plan.limits.disk_mib.map(u64::from));
             (limits.min().unwrap_or(machine::memory_mib() / 4), c"")
         }
         // Engines open their descriptors again through /proc/self/fd. Landlock forbids the rest.
@@ -48,7 +51,9 @@ pub fn finish(plan: &Plan<'_>, mut trees: Vec<OwnedFd>) -> Result<(), Unavailabl
     match trees.split_off(plan.folders.len()).pop() {
         Some(image) => enter_image(&image).step("mount the image")?,
         None if plan.inmate == Inmate::Hypervisor && plan.image.is_some() => {}
-        None => fs::create_dir("usr").and_then(|()| bind_read_only(SYSTEM_FOLDER, "usr")).step("bind /usr")?,
+        None => {
+            fs::create_dir("usr").and_then(|()| bind_read_only(SYSTEM_FOLDER, "usr")).step("bind /usr")?
+        }
     }
     folders::make_places(&trees).step("make places for the folders")?;
     match plan.inmate {

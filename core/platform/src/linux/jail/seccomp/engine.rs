@@ -48,7 +48,8 @@ const FILE_SERVER_THAT_WRITES: &[c_long] = &[
     SYS_lremovexattr, SYS_fremovexattr,
 ];
 
-const BLOCK_DEVICE: &[c_long] = &[SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_fallocate, SYS_fsync, SYS_fdatasync];
+const BLOCK_DEVICE: &[c_long] =
+    &[SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_fallocate, SYS_fsync, SYS_fdatasync];
 
 const KVM_IOCTLS: c_int = 0xae00;
 
