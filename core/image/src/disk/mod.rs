@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 pub use builder::Builder;
+pub use erofs::{Inode, Kind, Node, Reader};
 pub use folder::{add_folder, walk};
 pub(crate) use sparse::ZEROS;
 pub use unpack::unpack;

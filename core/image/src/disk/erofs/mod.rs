@@ -10,7 +10,7 @@ mod writer;
 mod xattrs;
 
 pub use inode::{Inode, Kind};
-pub use reader::Reader;
+pub use reader::{Node, Reader};
 pub use writer::{Record, Writer};
 
 pub const BLOCK: u64 = 4096;
