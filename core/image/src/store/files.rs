@@ -77,7 +77,7 @@ impl Store {
 
     /// Needs the lock to change.
     pub(super) fn replace(&self, path: &Path, value: &impl Serialize) -> Result<()> {
-        let draft = self.folder.join(WORK).join("draft");
+        let draft = self.folder.join("draft");
         write_json(&draft, value).and_then(|()| fs::rename(draft, path)).map_err(store_failed)
     }
 

@@ -59,6 +59,9 @@ impl Store {
         {
             return Ok(image);
         }
+        if names::is_whole_id(source) {
+            return Err(names::no_such_image(source));
+        }
         self.pull(source, options)
     }
 

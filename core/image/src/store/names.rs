@@ -55,7 +55,8 @@ impl Store {
 
     /// Needs the store's lock. A name wins over the start of an id; only then does the result have one.
     pub(super) fn find(&self, text: &str, shortest_id: usize) -> Result<Option<Pointer>> {
-        if let Ok(name) = text.parse::<Reference>()
+        if !is_whole_id(text)
+            && let Ok(name) = text.parse::<Reference>()
             && let Some(pointer) = read_json(&self.pointer_path(NAMES, &name.to_string()))?
         {
             return Ok(Some(pointer));
@@ -74,7 +75,7 @@ impl Store {
     pub(super) fn ids(&self) -> Result<Vec<String>> {
         let paths = self.paths_in(CONTENT)?;
         let names = paths.iter().filter_map(|path| path.file_name()?.to_str());
-        Ok(names.filter(|name| name.len() == 64 && is_hex(name)).map(Into::into).collect())
+        Ok(names.filter(|name| is_whole_id(name)).map(Into::into).collect())
     }
 
     pub(super) fn pointers(&self, kind: &str) -> Result<Vec<(PathBuf, Pointer)>> {
@@ -86,6 +87,16 @@ impl Store {
     fn pointer_path(&self, kind: &str, key: &str) -> PathBuf {
         self.folder.join(kind).join(Digest::of(key.as_bytes()).hex())
     }
+}
+
+/// It is never taken for a name, so nothing can stand in for the image that it means.
+pub fn is_whole_id(text: &str) -> bool {
+    let digits = text.strip_prefix("sha256:").unwrap_or(text);
+    digits.len() == 64 && is_hex(digits)
+}
+
+pub fn no_such_image(name_or_id: &str) -> Error {
+    unavailable(format!("there is no image {}", quoted(name_or_id)), "`cloche image ls` lists them")
 }
 
 /// A name that an import may take. A digest would vouch for content that no registry sent.

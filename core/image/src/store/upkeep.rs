@@ -1,7 +1,7 @@
 //! Listing and removing. Whatever goes is first renamed into a work folder, so a kill leaves no half.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cloche_platform::{pack, unpack};
 use serde::Serialize;
@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Store;
 use super::files::{Lock, NAMES, SOURCES, WORK, if_found, lock_file, read_json};
 use super::image::{DESCRIPTION, DISK, Description};
+use super::names::no_such_image;
 use super::work::WORK_LOCK;
 use crate::Result;
 use crate::errors::{quoted, store_failed, unavailable};
@@ -28,7 +29,7 @@ pub struct ImageInfo {
 }
 
 /// What is out of sight, and locked so that no one else removes it too.
-type Rubbish = Vec<(std::path::PathBuf, Option<Lock>)>;
+type Rubbish = Vec<(PathBuf, Option<Lock>)>;
 
 impl Store {
     /// By name, and then those without one.
@@ -56,9 +57,7 @@ impl Store {
     /// Removes a name, or all names of an id. The files go with the last name, or if they are in use, at a
     /// later `prune`.
     pub fn remove(&self, name_or_id: &str) -> Result<()> {
-        let missing = || {
-            unavailable(format!("there is no image {}", quoted(name_or_id)), "`cloche image ls` lists them")
-        };
+        let missing = || no_such_image(name_or_id);
         self.lock_to_read()?.ok_or_else(missing)?;
         let (guard, mut rubbish) = (self.lock_to_change()?, Rubbish::new());
         let found = self.find(name_or_id, SHORTEST_ID)?.ok_or_else(missing)?;

@@ -43,10 +43,10 @@ impl From<&Metadata> for Status {
 
 /// The extended attributes that this user may read, of a link itself.
 pub fn xattrs(path: &Path) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    match rustix::fs::llistxattr(path, &mut [0u8; 0][..]) {
-        Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
-        length => length?,
-    };
+    // Most files have none, and need no large buffers.
+    if matches!(rustix::fs::llistxattr_query(path), Ok(0) | Err(Errno::NOTSUP)) {
+        return Ok(Vec::new());
+    }
     let (mut names, mut value, mut found) = (vec![0; XATTR_LIMIT], vec![0; XATTR_LIMIT], Vec::new());
     let length = rustix::fs::llistxattr(path, &mut names[..])?;
     for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
