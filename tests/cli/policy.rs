@@ -161,7 +161,7 @@ fn a_bad_file_runs_nothing_and_says_where() {
         b"pids: \"64\"\ncpus: 1.5\n",
         b"timeout:\nuser: root\n",
         b"env:\n  A:\n",
-        b"workspace: { path: . }\n",
+        b"setup:\n  - run: make\n    allow: [a.test]\n",
         b"workspace: { path: ., mode: rw, hide: [.env] }\n",
         b"secrets:\n  T: { hosts: [a.test], from: { command: [] } }\n",
         b"secrets:\n  T: { hosts: [a.test], in: [cookies] }\n",

@@ -10,6 +10,7 @@ mod life;
 mod limits;
 mod live;
 mod network;
+mod review;
 mod secrets;
 mod terminal;
 mod transfers;

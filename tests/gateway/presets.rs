@@ -1,9 +1,7 @@
 //! Each preset, with its real client on both sides and a mirror that only that client's settings name.
 
 use cloche_tests::Site;
-use cloche_tests::daemons::{Daemon, on_host};
-
-use crate::store::as_user;
+use cloche_tests::daemons::{Daemon, as_user, on_host};
 
 /// Runs `script` in a sandbox with the preset, from a repository whose own settings name another host.
 /// The host's client has `settings`, and only they hold the mirror's CA.

@@ -1,27 +1,9 @@
 //! `cloche secret`, and the machine-wide policy.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
-use cloche_tests::{Server, TOKEN, outcome, program};
-
-/// A shell script on the host, in the server's folder, which also holds cloche's data and settings.
-pub fn as_user(server: &cloche_tests::Site, wrapper: &[&str], script: &str) -> (String, String) {
-    let path = format!("{}:{}", program("").display(), cloche_tests::daemons::own_path());
-    let mut shell = Command::new("env");
-    shell
-        .args(wrapper)
-        .args(["sh", "-c", script])
-        .current_dir(server.path(""))
-        .env("PATH", path)
-        .env("KNOWN", server.flags().join(" "));
-    shell.envs(
-        [("CLOCHE_HOME", "data"), ("XDG_CONFIG_HOME", "config"), ("XDG_DATA_HOME", "share")]
-            .map(|(name, folder)| (name, server.path(folder))),
-    );
-    let (_, stdout, stderr) = outcome(shell.output());
-    (stdout, stderr)
-}
+use cloche_tests::daemons::as_user;
+use cloche_tests::{Server, TOKEN};
 
 const USE: &str =
     r#"cloche run $KNOWN --secret KEY@api.test -- sh -c 'curl -s -H "X-Key: $KEY" https://api.test/'"#;

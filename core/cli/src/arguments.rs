@@ -19,6 +19,24 @@ pub enum Subcommand {
                             126 if the command cannot be run, 127 if it is not found, 128+N after signal N."
     )]
     Run(Box<Run>),
+    /// Show what a sandbox changed in its workspace; by default, this folder's newest change set
+    Diff {
+        #[arg(value_name = "[ID] [PATH]")]
+        words: Vec<PathBuf>,
+        #[arg(long, value_name = "WHEN", default_value = "auto", value_parser = ["auto", "always", "never"])]
+        color: String,
+    },
+    /// Write those changes to your folder; exits 1 if a file has changed there since
+    Apply {
+        #[arg(value_name = "[ID] [PATH]")]
+        words: Vec<PathBuf>,
+        /// Take them back instead
+        #[arg(long)]
+        undo: bool,
+    },
+    /// List and remove change sets
+    #[command(subcommand)]
+    Changes(Changes),
     /// Show what this machine can run, and how to fix what it cannot
     Doctor {
         /// Print JSON
@@ -37,8 +55,23 @@ pub enum Subcommand {
     /// Keep files from one sandbox to the next; mount one with `-v NAME:/PATH:rw`
     #[command(subcommand)]
     Volume(Volume),
-    /// Remove images that have no name, the results of setup steps, and leftovers
+    /// Remove images that have no name, the results of setup steps, applied change sets, and leftovers
     Prune,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Changes {
+    /// List the change sets, the newest first
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Discard change sets
+    Rm {
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -139,8 +172,8 @@ pub struct Run {
     /// A policy file; flags add to it
     #[arg(short, long, value_name = "FILE")]
     pub file: Option<PathBuf>,
-    /// Work in this folder, live, at the same path
-    #[arg(short, long, value_name = "DIR:rw")]
+    /// Work in this folder, at the same path; by default in a copy whose changes wait for `apply`
+    #[arg(short, long, value_name = "DIR[:review|rw|ro]")]
     pub workspace: Option<String>,
     /// Give the guest a folder, a file or a volume, read-only unless `:rw`
     #[arg(short = 'v', long, value_name = "HOST[:GUEST][:ro|rw]")]

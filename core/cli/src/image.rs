@@ -53,7 +53,9 @@ pub fn volume(arguments: Volume) -> Result<()> {
 }
 
 pub fn prune() -> Result<()> {
-    Images::default().prune().map(|freed| report::say(format_args!("freed {}", HumanBytes(freed))))
+    let freed = Images::default().prune()? + cloche::ChangeSets::open()?.prune()?;
+    report::say(format_args!("freed {}", HumanBytes(freed)));
+    Ok(())
 }
 
 impl Steps {

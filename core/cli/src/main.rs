@@ -7,6 +7,7 @@ mod doctor;
 mod image;
 mod policy;
 mod report;
+mod review;
 mod run;
 mod secret;
 
@@ -50,6 +51,15 @@ fn command_line() -> io::Result<u8> {
         Ok(Arguments { subcommand: Subcommand::Secret(arguments) }) => Ok(status(secret::secret(arguments))),
         Ok(Arguments { subcommand: Subcommand::Image(arguments) }) => Ok(status(image::image(arguments))),
         Ok(Arguments { subcommand: Subcommand::Volume(arguments) }) => Ok(status(image::volume(arguments))),
+        Ok(Arguments { subcommand: Subcommand::Diff { words, color } }) => {
+            Ok(status(review::diff(&words, &color)))
+        }
+        Ok(Arguments { subcommand: Subcommand::Apply { words, undo } }) => {
+            Ok(review::apply(&words, undo).unwrap_or_else(|error| report::failure(&error)))
+        }
+        Ok(Arguments { subcommand: Subcommand::Changes(arguments) }) => {
+            Ok(status(review::changes(arguments)))
+        }
         Ok(Arguments { subcommand: Subcommand::Prune }) => Ok(status(image::prune())),
         Err(message) => {
             let _ = message.print();

@@ -50,6 +50,7 @@ async fn try_run(arguments: Run) -> Result<u8> {
     report::denials(&sandbox.denials());
     report::warnings(&sandbox.warnings());
     report::protected_changes(sandbox.protected_changes());
+    sandbox.change_set().map(crate::review::summarise).transpose()?;
     let status = ended?;
     closed.map(|()| status)
 }

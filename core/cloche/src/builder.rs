@@ -153,9 +153,12 @@ impl SandboxBuilder {
         self
     }
 
-    /// Sets the workspace. If it has no `write` list, it keeps that of an earlier one.
+    /// Sets the workspace. It keeps what an earlier one hid, and its `write` list if it has none itself.
     pub fn workspace(mut self, mut workspace: Workspace) -> Self {
-        workspace.write = workspace.write.or(self.workspace.and_then(|earlier| earlier.write));
+        if let Some(earlier) = self.workspace {
+            workspace.write = workspace.write.or(earlier.write);
+            workspace.hide.extend(earlier.hide);
+        }
         self.workspace = Some(workspace);
         self
     }
@@ -223,7 +226,7 @@ impl SandboxBuilder {
         let task = self.clone();
         let settings = blocking(|| self.into_settings()).await??;
         let Some(source) = task.image.clone().filter(|image| image != images::HOST) else {
-            return Sandbox::start(settings.on_image(None)?).await;
+            return Sandbox::start(blocking(|| settings.on_image(None)).await??).await;
         };
         let images = Images { network: task.network.clone(), observer: task.observer.clone() };
         let mut image = blocking(move || images.get(&source)).await??;

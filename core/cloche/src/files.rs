@@ -167,19 +167,26 @@ impl Files<'_> {
     /// choice: do not copy over a folder whose files your machine runs.
     pub async fn copy_out(&self, from: impl AsRef<OsStr>, to: impl AsRef<Path>) -> Result<()> {
         let (to, limit) = (self.host_path(to.as_ref())?, self.size_limit.unwrap_or(COPY_LIMIT));
-        let mut task = self.start(FileTask::Pack, "copy", from.as_ref()).await?;
-        let ((sender, pieces), root) = (mpsc::channel(4), to.clone());
-        let unpack = blocking(move || {
-            cloche_tree::unpack(&root, &mut Receiving(pieces, io::Cursor::default()), limit)
-        });
-        let receive = async move {
-            while let Some(piece) = task.next().await?
-                && sender.send(piece).await.is_ok()
-            {}
-            Ok(())
-        };
-        let (unpacked, received): (_, Result<()>) = tokio::join!(unpack, receive);
-        received.and(unpacked?.map_err(|error| host_failure("copy to", &to, &error)))
+        let (task, root) = (self.start(FileTask::Pack, "copy", from.as_ref()).await?, to.clone());
+        let unpacked = task.feed(move |mut stream| cloche_tree::unpack(&root, &mut stream, limit)).await?;
+        unpacked.map_err(|error| host_failure("copy to", &to, &error))
+    }
+
+    /// Gives `read` what has changed in a workspace under review.
+    pub(crate) async fn changes<T: Send + 'static>(
+        &self,
+        root: &Path,
+        limit: Duration,
+        read: impl FnOnce(Receiving) -> T + Send + 'static,
+    ) -> Result<T> {
+        let command = self.command(FileTask::Changes, root.as_os_str()).timeout(limit);
+        Task {
+            process: self.sandbox.spawn(command).await?,
+            what: format!("read the changes to {}", quoted(root)),
+            cause: Vec::new(),
+        }
+        .feed(read)
+        .await
     }
 
     pub(crate) async fn archive_root(&self, sink: impl AsyncWrite + Unpin) -> Result<u64> {
@@ -193,13 +200,19 @@ impl Files<'_> {
     }
 
     async fn start(&self, task: FileTask, verb: &str, path: &OsStr) -> Result<Task> {
-        let mut command = self.user.iter().fold(Command::new([path]).stdin_piped(), Command::user);
-        command.task = Some(task);
+        let command = self.command(task, path);
         Ok(Task {
             process: self.sandbox.spawn(command).await?,
             what: format!("{verb} {}", quoted(path)),
             cause: Vec::new(),
         })
+    }
+
+    fn command(&self, task: FileTask, path: &OsStr) -> Command {
+        let mut command = self.user.iter().fold(Command::new([path]).stdin_piped(), Command::user);
+        command.task = Some(task);
+        // The guest may have removed the working directory.
+        if Path::new(path).has_root() { command.current_dir("/") } else { command }
     }
 
     /// The guest could swap a part of such a path for a link.
@@ -227,6 +240,23 @@ impl Task {
                 Event::Exited(_) => return Err(self.failure()),
             }
         }
+    }
+
+    /// Gives its output to blocking code.
+    async fn feed<T: Send + 'static>(
+        mut self,
+        read: impl FnOnce(Receiving) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (sender, pieces) = mpsc::channel(4);
+        let receive = async move {
+            while let Some(piece) = self.next().await?
+                && sender.send(piece).await.is_ok()
+            {}
+            Ok(())
+        };
+        let (result, received): (_, Result<()>) =
+            tokio::join!(blocking(move || read(Receiving(pieces, io::Cursor::default()))), receive);
+        received.and(result)
     }
 
     async fn pour(&mut self, mut sink: impl AsyncWrite + Unpin, limit: u64) -> Result<u64> {
@@ -296,7 +326,7 @@ fn host_failure(verb: &str, path: &Path, error: &io::Error) -> Error {
 
 /// The blocking ends of a channel to async code.
 struct Sending(mpsc::Sender<Vec<u8>>);
-struct Receiving(mpsc::Receiver<Vec<u8>>, io::Cursor<Vec<u8>>);
+pub(crate) struct Receiving(mpsc::Receiver<Vec<u8>>, io::Cursor<Vec<u8>>);
 
 impl io::Write for Sending {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

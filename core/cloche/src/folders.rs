@@ -26,7 +26,16 @@ pub(crate) enum Origin {
 #[must_use]
 pub struct Workspace {
     pub(crate) path: PathBuf,
+    pub(crate) mode: Mode,
     pub(crate) write: Option<Vec<PathBuf>>,
+    pub(crate) hide: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mode {
+    Review,
+    ReadOnly,
+    Live,
 }
 
 impl Mount {
@@ -97,10 +106,27 @@ impl Mount {
 impl Workspace {
     /// A live workspace: the guest's changes are made to your folder at once, but for the protected paths.
     pub fn read_write(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), write: None }
+        Self { mode: Mode::Live, ..Self::review(path) }
     }
 
-    /// Makes only these paths writable. They are relative to the workspace, and must exist. Naming
+    /// A copy, made when the sandbox is. [`Sandbox::close`](crate::Sandbox::close) keeps the guest's
+    /// changes to it as a [`ChangeSet`](crate::ChangeSet); dropping the sandbox discards them.
+    pub fn review(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), mode: Mode::Review, write: None, hide: Vec::new() }
+    }
+
+    /// A copy that the guest cannot change.
+    pub fn read_only(path: impl Into<PathBuf>) -> Self {
+        Self { mode: Mode::ReadOnly, ..Self::review(path) }
+    }
+
+    /// Leaves out of the copy what these patterns match, as in `.gitignore` but in any letter case.
+    pub fn hide(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.hide.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Makes only these paths writable. They are relative to the workspace; in a live one they must exist. Naming
     /// a protected path lifts its protection.
     pub fn write(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.write.get_or_insert_default().extend(paths.into_iter().map(Into::into));
@@ -111,27 +137,36 @@ impl Workspace {
     pub fn parse(text: &str) -> Result<Self> {
         match text.rsplit_once(':') {
             Some((path, mode)) if !mode.contains('/') => Self::with_mode(from_home(path), mode),
-            _ => Self::with_mode(text.into(), "review"),
+            _ => Ok(Self::review(from_home(text))),
         }
     }
 
     pub(crate) fn with_mode(path: PathBuf, mode: &str) -> Result<Self> {
-        let hint = "`rw` changes your folder live (`-w DIR:rw`); a mount shows it read-only (`-v DIR`)";
+        let hint = "`review` keeps changes to a copy for `cloche apply`, `ro` is a read-only copy, and `rw` is your folder, live";
         match mode {
             "rw" => Ok(Self::read_write(path)),
-            "review" | "ro" => Err(invalid(
-                format!("the workspace mode `{mode}` needs a copy, which this version cannot make"),
-                hint,
-            )),
+            "review" => Ok(Self::review(path)),
+            "ro" => Ok(Self::read_only(path)),
             _ => Err(invalid(format!("there is no workspace mode {}", quoted(mode)), hint)),
         }
     }
 
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.mode == Mode::Live && !self.hide.is_empty() {
+            return Err(invalid(
+                "`hide` cannot be enforced on a live folder",
+                "use the mode `review`, or move those files out of the workspace",
+            ));
+        }
+        Ok(())
+    }
+
     pub(crate) fn request(&self) -> Request {
+        let writable = self.write.clone().unwrap_or_else(|| vec![".".into()]);
         Request {
             host: self.path.clone(),
             guest: None,
-            writable: self.write.clone().unwrap_or_else(|| vec![".".into()]),
+            writable: if self.mode == Mode::Live { writable } else { Vec::new() },
         }
     }
 }

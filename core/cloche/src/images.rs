@@ -151,7 +151,7 @@ impl Settings {
             self.defaults.directory.get_or_insert(working_dir.as_deref().unwrap_or("/").into());
             self.spec.image = Some(ImageSpec { files, working_dir });
         }
-        Ok(Self { image, ..self })
+        Self { image, ..self }.with_copy()
     }
 }
 

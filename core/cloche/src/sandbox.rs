@@ -11,12 +11,14 @@ use cloche_protocol::secret::Value;
 use cloche_protocol::transport::{self, Outbox, Reader};
 use cloche_protocol::{Hello, VERSION};
 use cloche_workspace::Baseline;
+use cloche_workspace::review::{ChangeSet, Copy, Review};
 use tokio::task::JoinHandle;
 
 use crate::command::Defaults;
 use crate::connection::{self, Connection, supervisor_lost};
 use crate::images::Chosen;
 use crate::programs::Reach;
+use crate::review::UnderReview;
 use crate::settings::Settings;
 use crate::volumes::Lease;
 use crate::{
@@ -43,6 +45,10 @@ pub struct Sandbox {
     image: Option<Chosen>,
     entrypoint: Option<Vec<String>>,
     volumes: Vec<Lease>,
+    /// A read-only copy is only held.
+    copy: Option<Copy>,
+    review: Option<Review>,
+    change_set: Option<ChangeSet>,
 }
 
 /// Ends the process when dropped, also if `create` fails or is cancelled.
@@ -146,20 +152,34 @@ impl Sandbox {
         &self.protected_changes
     }
 
-    /// Ends the sandbox, and waits until its processes are gone and its log is complete. It fails
+    /// Once it is [closed](Self::close): what the guest changed in a workspace under review, if anything.
+    pub fn change_set(&self) -> Option<&ChangeSet> {
+        self.change_set.as_ref()
+    }
+
+    /// Keeps the changes to a workspace under review, ends the sandbox, and waits until its processes are gone and its log is complete. It fails
     /// if the sandbox had failed. Closing it again does nothing more.
     #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
     pub async fn close(&mut self) -> Result<()> {
+        let mut collected = Ok(());
+        if let Some((review, copy)) = self.review.take().and_then(|review| Some((review, self.copy.take()?)))
+        {
+            let set;
+            (set, collected) = UnderReview { review, copy }.collect(self).await;
+            self.change_set = set;
+        }
         self.connection.end(connection::closed());
         self.supervisor.end().await;
         if let Some(listener) = self.listener.take() {
             let _ = listener.await;
         }
-        (self.image, self.volumes) = Default::default();
+        (self.image, self.volumes, self.copy) = Default::default();
         if let Some(baseline) = self.baseline.take() {
             self.protected_changes = blocking(move || baseline.changes()).await?;
         }
-        Some(self.connection.why_ended()).filter(|cause| *cause != connection::closed()).map_or(Ok(()), Err)
+        Some(self.connection.why_ended())
+            .filter(|cause| *cause != connection::closed())
+            .map_or(collected, Err)
     }
 
     pub(crate) fn reach(&self) -> &Reach {
@@ -167,7 +187,19 @@ impl Sandbox {
     }
 
     pub(crate) async fn start(settings: Settings) -> Result<Self> {
-        let Settings { spec, log, defaults, baseline, reach, notices, image, entrypoint, volumes } = settings;
+        let Settings {
+            spec,
+            log,
+            defaults,
+            baseline,
+            reach,
+            notices,
+            image,
+            entrypoint,
+            volumes,
+            review,
+            copy,
+        } = settings;
         let mut command = std::process::Command::new(&spec.runtime.executable);
         command.arg(SUPERVISOR_ARGUMENT).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
@@ -220,6 +252,9 @@ impl Sandbox {
             image,
             entrypoint,
             volumes,
+            copy,
+            review: review.filter(|(_, is_writable)| *is_writable).map(|(review, _)| review),
+            change_set: None,
         })
     }
 }

@@ -5,17 +5,23 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cloche_protocol::agent::{COPY_PATH, WorkspaceSetup};
 use cloche_protocol::control::{Limits, SandboxSpec};
+use cloche_protocol::folder::Folder;
 use cloche_protocol::gateway::LogSpec;
+use cloche_workspace::review::{Copy, Review};
 use cloche_workspace::{Baseline, OwnFiles, Plan};
 
 use crate::command::{self, Defaults};
+use crate::folders::Mode;
 use crate::images::{self, Chosen};
 use crate::policy_file::MachinePolicy;
 use crate::programs::Reach;
 use crate::secret::{self, Source};
 use crate::volumes::Lease;
-use crate::{Engine, Mount, Preset, Result, SandboxBuilder, find_runtime, invalid, network, quoted};
+use crate::{
+    Engine, Mount, Preset, Result, SandboxBuilder, Workspace, find_runtime, invalid, network, quoted,
+};
 
 const CPU_LIMIT: u32 = 32;
 const PID_LIMIT: u32 = 1 << 20;
@@ -32,6 +38,27 @@ pub struct Settings {
     pub image: Option<Chosen>,
     pub entrypoint: Option<Vec<String>>,
     pub volumes: Vec<Lease>,
+    /// A workspace that is copied, and whether the guest may change it.
+    pub review: Option<(Review, bool)>,
+    pub copy: Option<Copy>,
+}
+
+impl Settings {
+    /// Copies the workspace, once the user who will own it is known. It blocks.
+    pub(crate) fn with_copy(mut self) -> Result<Self> {
+        let Some((review, is_writable)) = &self.review else { return Ok(self) };
+        let copy = review.copy(self.spec.owner)?;
+        let disk = (self.spec.engine != Some(Engine::Process)).then(|| copy.disk());
+        if disk.is_none() {
+            let host = copy.tree()?.to_string_lossy().into();
+            self.spec.folders.insert(0, Folder { host, guest: COPY_PATH.into(), ..Folder::default() });
+        }
+        self.spec.workspace = Some((
+            WorkspaceSetup { path: review.root().to_string_lossy().into(), is_writable: *is_writable },
+            disk,
+        ));
+        Ok(Self { copy: Some(copy), ..self })
+    }
 }
 
 impl SandboxBuilder {
@@ -45,7 +72,9 @@ impl SandboxBuilder {
             disk_mib: self.disk_mib.map(checked_disk).transpose()?,
             pids: self.pids.map(checked_pids).transpose()?,
         };
-        let (Plan { folders, implied, baseline }, volumes) = self.folders()?;
+        self.workspace.as_ref().map(Workspace::check).transpose()?;
+        let (Plan { folders, implied, baseline }, volumes, own) = self.folders()?;
+        let review = self.review(&own, &folders)?;
         if self.image.as_ref().is_none_or(|image| image == images::HOST) {
             folders.iter().try_for_each(cloche_workspace::check_fits_host_image)?;
             if !self.setup.is_empty() {
@@ -88,6 +117,7 @@ impl SandboxBuilder {
         let spec = SandboxSpec {
             owner: (0, 0),
             image: None,
+            workspace: None,
             data_folder: cloche_platform::files::data_folder()
                 .and_then(|folder| std::path::absolute(folder).ok()),
             files: presets
@@ -112,32 +142,64 @@ impl SandboxBuilder {
             notices,
             image: None,
             entrypoint: self.entrypoint,
+            review,
+            copy: None,
             volumes,
         })
     }
 
-    fn folders(&self) -> Result<(Plan, Vec<Lease>)> {
+    fn review(&self, own: &OwnFiles, folders: &[Folder]) -> Result<Option<(Review, bool)>> {
+        let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.mode != Mode::Live) else {
+            return Ok(None);
+        };
+        let root = PathBuf::from(workspace.request().place()?);
+        if !root.is_dir()
+            || own.hidden.iter().any(|hidden| root.starts_with(cloche_workspace::real_path(hidden)))
+        {
+            return Err(invalid(
+                format!("{} cannot be a workspace", quoted(&root)),
+                "name a folder outside cloche's own data",
+            ));
+        }
+        if let Some(folder) =
+            folders.iter().find(|folder| !workspace.hide.is_empty() && root.starts_with(&folder.host))
+        {
+            return Err(invalid(
+                format!("the mount of {} would show what the workspace hides", quoted(&folder.host)),
+                "mount a smaller folder",
+            ));
+        }
+        Ok(Some((
+            Review::new(&root, &workspace.hide, workspace.write.as_deref(), own)?,
+            workspace.mode == Mode::Review,
+        )))
+    }
+
+    fn folders(&self) -> Result<(Plan, Vec<Lease>, OwnFiles)> {
         let (mounts, volumes): (Vec<_>, Vec<_>) =
             self.mounts.iter().map(Mount::request).collect::<Result<_>>()?;
         let volumes: Vec<_> = volumes.into_iter().flatten().collect();
-        let requests: Vec<_> =
-            self.workspace.iter().map(|workspace| workspace.request()).chain(mounts).collect();
+        let request = |is_live| {
+            self.workspace
+                .as_ref()
+                .filter(|workspace| (workspace.mode == Mode::Live) == is_live)
+                .map(Workspace::request)
+        };
+        let requests: Vec<_> = request(true).into_iter().chain(mounts).collect();
         let secret_files = self.secrets.iter().filter_map(|secret| match &secret.source {
             Source::File(path) => Some(path.clone()),
             _ => None,
         });
         let hidden = cloche_platform::files::data_folder().into_iter().chain(secret_files).collect();
-        cloche_workspace::plan(
-            &requests,
-            &OwnFiles {
-                hidden,
-                volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
-                inputs: self.network.upstream_cas.clone(),
-                policy: self.policy_file.clone(),
-                log: self.log.clone(),
-            },
-        )
-        .map(|plan| (plan, volumes))
+        let own = OwnFiles {
+            copied: request(false),
+            hidden,
+            volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
+            inputs: self.network.upstream_cas.clone(),
+            policy: self.policy_file.clone(),
+            log: self.log.clone(),
+        };
+        Ok((cloche_workspace::plan(&requests, &own)?, volumes, own))
     }
 
     /// Later entries replace earlier ones.

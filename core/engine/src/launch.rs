@@ -28,7 +28,7 @@ pub(crate) struct Inside {
     pub agent: OwnedFd,
     pub network: OwnedFd,
     pub cell: Option<Cell>,
-    /// The guest's own, then the image.
+    /// The guest's own, the image, and the workspace's copy.
     pub disks: Vec<Disk>,
 }
 
@@ -82,15 +82,17 @@ impl Outside<'_> {
 
 fn disks(spec: &MachineSpec) -> Result<Vec<Disk>, Unavailable> {
     let own = spec.limits.disk_mib.map(|size| disk::create(spec.data_folder.as_deref(), size)).transpose()?;
-    let image = spec.image.as_ref().map(File::open).transpose();
-    let image = image.map_err(|error| {
-        Unavailable::new(
-            format!("cannot open the image's disk: {error}"),
-            "remove the image, and get it again",
-        )
-    })?;
-    Ok([(own, true), (image, false)]
+    let open = |path: &std::path::PathBuf| {
+        let unusable = |error| {
+            Unavailable::new(
+                format!("cannot open {}: {error}", path.display()),
+                "run `cloche prune`, or remove the image and get it again",
+            )
+        };
+        Ok(Disk { file: File::open(path).map_err(unusable)?, is_writable: false })
+    };
+    own.map(|file| Ok(Disk { file, is_writable: true }))
         .into_iter()
-        .filter_map(|(file, is_writable)| Some(Disk { file: file?, is_writable }))
-        .collect())
+        .chain(spec.image.iter().chain(&spec.copy).map(open))
+        .collect()
 }

@@ -31,6 +31,8 @@ pub struct MachineSpec {
     pub runtime: Runtime,
     /// The image's disk or, for the process engine, its unpacked form.
     pub image: Option<PathBuf>,
+    /// For a VM, the disk that holds the workspace's copy.
+    pub copy: Option<PathBuf>,
     pub data_folder: Option<PathBuf>,
     pub limits: Limits,
     pub folders: Vec<Folder>,
@@ -109,13 +111,13 @@ impl Choice {
     }
 
     /// The limits that will hold, given those that were asked for.
-    pub fn limits(&self, asked: Limits, has_image: bool) -> Result<Limits, Error> {
+    pub fn limits(&self, asked: Limits, needs_disk: bool) -> Result<Limits, Error> {
         match (self.kind, asked.pids) {
             (Kind::Process, _) => Ok(asked),
             (_, None) => Ok(Limits {
                 cpus: asked.cpus.or(Some(1)),
                 memory_mib: asked.memory_mib.or(Some(512)),
-                disk_mib: asked.disk_mib.or(has_image.then_some(8192)),
+                disk_mib: asked.disk_mib.or(needs_disk.then_some(8192)),
                 pids: None,
             }),
             (kind, Some(_)) => Err(Error::new(

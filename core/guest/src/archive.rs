@@ -51,7 +51,11 @@ pub fn write(root: &Path, stream: impl Write) -> io::Result<()> {
 }
 
 /// On the host's kernel even root needs the permission. The sandbox is ending, and the header has the true mode.
-fn opened<'a, T>(path: &'a Path, file: &Metadata, open: impl Fn(&'a Path) -> io::Result<T>) -> io::Result<T> {
+pub fn opened<'a, T>(
+    path: &'a Path,
+    file: &Metadata,
+    open: impl Fn(&'a Path) -> io::Result<T>,
+) -> io::Result<T> {
     open(path).or_else(|_| {
         fs::set_permissions(path, Permissions::from_mode(file.mode() & 0o777 | 0o500))
             .and_then(|()| open(path))

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use cloche_protocol::agent::{FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, Setup, ShareKind};
+use cloche_protocol::agent::{COPY_PATH, FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, Setup, ShareKind};
 use cloche_protocol::{ByteBuf, Hello, VERSION};
 use rustix::fs::Mode;
 use rustix::mount::{MountFlags, mount_bind_recursive, mount_move};
@@ -16,7 +16,7 @@ use rustix::time::{ClockId, clock_settime};
 
 use crate::entries::{create, folder, parent_folder};
 use crate::link::Link;
-use crate::{HostKernel, Kernel, Step, network};
+use crate::{HostKernel, Kernel, Step, network, workspace};
 
 pub struct Booted {
     pub link: Link,
@@ -49,6 +49,11 @@ pub fn on_own_kernel() -> io::Result<Booted> {
     let share = setup.share.ok_or("none was named").step("mount the shares")?;
     if setup.has_disk {
         move_to_disk(setup.has_image)?;
+    }
+    if setup.workspace.is_some() {
+        let device =
+            ["/dev/vda", "/dev/vdb", "/dev/vdc"][usize::from(setup.has_disk) + usize::from(setup.has_image)];
+        mount(device, COPY_PATH, "erofs", MountFlags::RDONLY, c"")?;
     }
     if !setup.has_image {
         mount_host_usr(share)?;
@@ -93,10 +98,17 @@ fn furnish(setup: &Setup, kernel: &Kernel) -> io::Result<()> {
     for (path, entry) in &setup.files {
         create(path, entry, kernel).step(format_args!("create {path}"))?;
     }
+    let mut copied = setup.workspace.as_ref();
     for (index, target) in setup.folders.iter().enumerate() {
+        if let Some(around) =
+            copied.take_if(|around| Path::new(target).starts_with(&around.path) && target != COPY_PATH)
+        {
+            workspace::mount(around, kernel)?;
+        }
         place_folder(&format!("{FOLDERS_PATH}/{index}"), target, kernel)
             .step(format_args!("mount {target}"))?;
     }
+    copied.map(|copied| workspace::mount(copied, kernel)).transpose()?;
     umask(Mode::from_raw_mode(0o022));
     rustix::system::sethostname(setup.hostname.as_bytes()).step("set the host name")?;
     network::configure(setup.mtu)
@@ -137,7 +149,9 @@ fn move_to_disk(has_image: bool) -> io::Result<()> {
         MountFlags::NOATIME,
         c"noinit_itable,nobarrier,no_prefetch_block_bitmaps",
     )?;
-    ["/disk/upper", "/disk/work", "/disk/docker", "/next"].iter().try_for_each(|path| folder(path, 0o755))?;
+    ["/disk/upper", "/disk/work", "/disk/docker", "/disk/changes", "/next"]
+        .iter()
+        .try_for_each(|path| folder(path, 0o755))?;
     if has_image {
         mount("/dev/vdb", "/image", "erofs", MountFlags::RDONLY, c"")?;
         mount(
@@ -158,6 +172,10 @@ fn move_to_disk(has_image: bool) -> io::Result<()> {
         folder("/next/var/lib/docker", 0o755)?;
         mount_bind_recursive("/disk/docker", "/next/var/lib/docker").step("bind Docker's folder")?;
     }
+    let _ = fs::remove_file("/next/run/cloche");
+    folder(&format!("/next{}", workspace::OWN_FOLDER), 0o755)?;
+    mount_bind_recursive("/disk/changes", format!("/next{}", workspace::OWN_FOLDER))
+        .step("bind the workspace's folder")?;
     for name in ["/proc", "/sys", "/dev"] {
         let place = format!("/next{name}");
         // An image may have a file or a link there.

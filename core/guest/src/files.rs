@@ -50,6 +50,7 @@ fn run(task: FileTask, path: &Path) -> io::Result<()> {
         FileTask::Remove => fs::remove_dir(path)?,
         FileTask::RemoveAll => fs::remove_dir_all(path)?,
         FileTask::Archive => crate::archive::write(path, &mut output)?,
+        FileTask::Changes => crate::workspace::send_changes(path, &mut output)?,
         FileTask::Pack => cloche_tree::pack(path, &mut output)?,
         FileTask::Unpack => cloche_tree::unpack(path, &mut input, u64::MAX)?,
     }

@@ -13,6 +13,7 @@ mod link;
 mod network;
 mod server;
 mod spawn;
+mod workspace;
 
 use std::fmt::Display;
 use std::fs::File;

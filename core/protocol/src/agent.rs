@@ -19,6 +19,10 @@ pub const FOLDERS_TAG: &str = "folders";
 /// Where the live folders wait, each under its index: in the jail, and at first in the guest.
 pub const FOLDERS_PATH: &str = "/run/cloche/folders";
 
+/// Where the copy of a workspace is, read-only, and where the overlay keeps what differs from it.
+pub const COPY_PATH: &str = "/run/cloche/copy";
+pub const CHANGES_PATH: &str = "/run/cloche/changes/upper";
+
 /// Turns a booted kernel into this sandbox.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Setup {
@@ -35,8 +39,16 @@ pub struct Setup {
     pub files: Vec<(String, Entry)>,
     /// Where each live folder goes, parents first.
     pub folders: Vec<String>,
+    pub workspace: Option<WorkspaceSetup>,
     /// The environment of every command.
     pub env: Vec<(String, ByteBuf)>,
+}
+
+/// A workspace that is a copy: a VM's last disk, or else the first folder.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct WorkspaceSetup {
+    pub path: String,
+    pub is_writable: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

@@ -26,6 +26,8 @@ pub struct SandboxSpec {
     pub engine: Option<Engine>,
     /// Without one, the `host` image.
     pub image: Option<ImageSpec>,
+    /// With, for a VM, the disk that holds its copy.
+    pub workspace: Option<(crate::agent::WorkspaceSetup, Option<PathBuf>)>,
     /// Where a VM's disk takes its room.
     pub data_folder: Option<PathBuf>,
     pub limits: Limits,

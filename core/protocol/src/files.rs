@@ -23,6 +23,8 @@ pub enum FileTask {
     Pack,
     /// From stdin, as a tree.
     Unpack,
+    /// What has changed in the workspace there: a frame of `Some(Touched)` each, then `None`.
+    Changes,
     /// The file system there, to stdout, as a tar archive.
     Archive,
 }
@@ -37,4 +39,29 @@ pub struct FileFacts {
     /// Seconds since 1970, and nanoseconds.
     pub modified: (i64, u32),
     pub target: Option<ByteBuf>,
+}
+
+/// One path of the workspace that may differ from the copy that the guest was given.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Touched {
+    /// Relative to the workspace.
+    pub path: ByteBuf,
+    pub now: Now,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Now {
+    /// With all that was below it.
+    Gone,
+    Folder,
+    /// Its bytes follow.
+    File {
+        mode: u32,
+        size: u64,
+    },
+    Link {
+        target: ByteBuf,
+    },
+    /// A pipe, a socket or a device.
+    Special,
 }

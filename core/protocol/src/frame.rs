@@ -1,5 +1,7 @@
 //! A frame is a big-endian 32-bit length, then that many bytes of CBOR.
 
+use std::io::{self, Read};
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -26,6 +28,15 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let length = u32::try_from(frame.len() - HEADER).unwrap_or(u32::MAX);
     frame[..HEADER].copy_from_slice(&length.to_be_bytes());
     frame
+}
+
+/// Reads one message, and not a byte more.
+pub fn read_one<T: DeserializeOwned>(stream: &mut impl Read, limit: usize) -> io::Result<T> {
+    let (mut decoder, mut header) = (Decoder::new(limit), [0; HEADER]);
+    stream.read_exact(&mut header)?;
+    decoder.buffer.extend(header);
+    stream.take(u64::from(u32::from_be_bytes(header)).min(limit as u64)).read_to_end(&mut decoder.buffer)?;
+    decoder.decode().map_err(io::Error::other)?.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }
 
 /// Cuts a stream of bytes into messages, and does no I/O.

@@ -7,7 +7,7 @@ use cloche_engine::{Choice, Machine, MachineSpec};
 use cloche_gateway::Gateway;
 use cloche_image::{host, stored};
 use cloche_platform::{Stream, machine};
-use cloche_protocol::agent::{FromAgent, Setup};
+use cloche_protocol::agent::{FromAgent, Setup, WorkspaceSetup};
 use cloche_protocol::command::{CommandSpec, ToCommand};
 use cloche_protocol::control::{
     CommandEvent, Engine, FromSupervisor, ImageSpec, JailGap, Limits, SandboxInfo, SandboxSpec, ToSupervisor,
@@ -45,6 +45,7 @@ struct Sandbox {
     patience: Duration,
     limits: Limits,
     image: Option<ImageSpec>,
+    workspace: Option<WorkspaceSetup>,
     folders: Vec<String>,
 }
 
@@ -116,6 +117,7 @@ impl Sandbox {
             runtime,
             engine,
             image,
+            workspace,
             data_folder,
             limits,
             folders,
@@ -129,9 +131,17 @@ impl Sandbox {
             host::check()?;
         }
         let choice = cloche_engine::choose(engine)?;
-        let limits = choice.limits(limits, image.is_some())?;
+        let (workspace, copy) = workspace.map_or((None, None), |(workspace, disk)| (Some(workspace), disk));
+        let limits = choice.limits(
+            limits,
+            image.is_some() || workspace.as_ref().is_some_and(|workspace| workspace.is_writable),
+        )?;
         let targets: Vec<_> = folders.iter().map(|folder| folder.guest.clone()).collect();
-        let mut supplies = Supplies::new(targets.clone(), files, &env);
+        let mut supplies = Supplies::new(
+            targets.iter().chain(workspace.iter().map(|workspace| &workspace.path)).cloned().collect(),
+            files,
+            &env,
+        );
         for secret in &gateway.secrets {
             supplies.add_files(supplies.checked_file(&secret.terms)?);
         }
@@ -142,6 +152,7 @@ impl Sandbox {
                 choice: choice.clone(),
                 runtime,
                 image: image.as_ref().map(|image| image.files.clone()),
+                copy,
                 data_folder,
                 limits,
                 folders,
@@ -161,6 +172,7 @@ impl Sandbox {
                 patience: guest_timeout,
                 limits,
                 image,
+                workspace,
                 folders: targets,
             },
             links,
@@ -274,6 +286,7 @@ impl Sandbox {
             hostname: host::HOSTNAME.into(),
             mtu: self.choice.mtu(),
             share: self.choice.share(),
+            workspace: self.workspace.take(),
             has_disk: self.limits.disk_mib.is_some(),
             has_image: self.image.is_some(),
             files,

@@ -12,7 +12,6 @@ mod unpack;
 use std::io::{self, Read};
 
 use cloche_protocol::ByteBuf;
-use cloche_protocol::frame::Decoder;
 pub use pack::pack;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
@@ -48,13 +47,7 @@ enum Item {
 
 impl Item {
     fn read(stream: &mut impl Read) -> io::Result<Self> {
-        let (mut decoder, mut header) = (Decoder::new(ITEM_LIMIT), [0; 4]);
-        stream.read_exact(&mut header)?;
-        decoder.space().extend(header);
-        stream
-            .take(u64::from(u32::from_be_bytes(header)).min(ITEM_LIMIT as u64))
-            .read_to_end(decoder.space())?;
-        decoder.decode().map_err(io::Error::other)?.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+        cloche_protocol::frame::read_one(stream, ITEM_LIMIT)
     }
 }
 

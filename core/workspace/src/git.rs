@@ -31,8 +31,16 @@ pub fn is_repository(folder: &Path) -> bool {
 }
 
 pub fn runs_code(path: &Path) -> bool {
+    is_setting(path) && path.parent().is_some_and(is_repository)
+}
+
+/// Whether this name, in a repository, says what git runs.
+pub fn is_setting(path: &Path) -> bool {
     is_named(path, &["config", "config.worktree", "hooks", "commondir"])
-        && path.parent().is_some_and(is_repository)
+}
+
+pub fn holds_settings(file: &Path) -> bool {
+    is_named(file, &["config", "config.worktree"]) && runs_code(file)
 }
 
 /// Large, and named by branches: a branch may be called `config`.
@@ -94,7 +102,7 @@ pub fn outside_repository(folder: &Folder, all: &[Folder]) -> Option<Folder> {
     Some(Folder { host: path.into(), guest: path.into(), ..Folder::default() })
 }
 
-fn is_named(path: &Path, names: &[&str]) -> bool {
+pub fn is_named(path: &Path, names: &[&str]) -> bool {
     path.file_name().is_some_and(|name| is_one_of(name, names))
 }
 

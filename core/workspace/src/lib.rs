@@ -1,12 +1,13 @@
 //! The host folders that a guest is given live: which parts it may write, and which are protected.
 //!
-//! This only plans. The jail enforces the plan with mounts.
+//! This only plans. The jail enforces the plan with mounts. For a folder that is copied, see [`review`].
 
 #![forbid(unsafe_code)]
 
 mod git;
 mod protected;
 mod request;
+pub mod review;
 mod toolchains;
 
 use std::collections::BTreeSet;
@@ -29,6 +30,8 @@ pub struct OwnFiles {
     pub hidden: Vec<PathBuf>,
     /// The volumes that were asked for. They are cloche's data, and nothing on the host runs what is in them.
     pub volumes: Vec<PathBuf>,
+    /// A workspace that is copied. It is not mounted, but its repository may have to be.
+    pub copied: Option<Request>,
     /// Files that cloche reads, such as CAs.
     pub inputs: Vec<PathBuf>,
     pub policy: Option<PathBuf>,
@@ -62,10 +65,10 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
     }
     let mut folders = requests.iter().map(Request::resolve).collect::<Result<Vec<_>, _>>()?;
     let is_users = |folder: &&Folder| !own.volumes.iter().any(|volume| volume == Path::new(&folder.host));
+    let copied = own.copied.as_ref().map(Request::resolve).transpose()?;
     let repositories: Vec<_> = folders
         .iter()
-        .filter(is_users)
-        .filter_map(|folder| git::outside_repository(folder, &folders))
+        .filter(is_users).chain(&copied).filter_map(|folder| git::outside_repository(folder, &folders))
         .collect();
     let implied = repositories.iter().map(|repository| repository.host.clone()).collect();
     folders.extend(repositories);

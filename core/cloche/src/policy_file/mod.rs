@@ -188,13 +188,9 @@ impl<'a> Reading<'a> {
     fn workspace(&self, entry: &WorkspaceEntry) -> Result<Workspace> {
         let workspace =
             Workspace::with_mode(self.resolve(&entry.path), entry.mode.as_deref().unwrap_or("review"))?;
-        if entry.hide.as_ref().is_some_and(|hide| !hide.is_empty()) {
-            return Err(invalid(
-                "`hide` cannot be enforced on a live folder",
-                "move those files out of the workspace",
-            ));
-        }
-        Ok(entry.write.iter().fold(workspace, Workspace::write))
+        let workspace =
+            entry.hide.iter().fold(entry.write.iter().fold(workspace, Workspace::write), Workspace::hide);
+        workspace.check().map(|()| workspace)
     }
 
     fn secret(&self, name: String, entry: &Spanned<SecretEntry>) -> Result<Secret> {

@@ -1,3 +1,4 @@
+pub mod beneath;
 pub mod disk;
 pub mod engine;
 pub mod files;

@@ -1,0 +1,121 @@
+//! `cloche diff`, `cloche apply` and `cloche changes`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use cloche::{ChangeSet, ChangeSets, Error, PathChange, Result, Standing};
+
+use crate::arguments::Changes;
+use crate::report;
+
+const NAMED: usize = 20;
+
+pub fn diff(words: &[PathBuf], colour: &str) -> Result<()> {
+    let is_coloured = colour == "always"
+        || (colour == "auto" && std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none());
+    let (set, paths) = choose(words)?;
+    set.diff(&paths, is_coloured, report::data)
+}
+
+/// Gives 1 if a path had changed on the host.
+pub fn apply(words: &[PathBuf], undoes: bool) -> Result<u8> {
+    let (set, paths) = choose(words)?;
+    let applied = if undoes { set.undo(&paths) } else { cloche::apply(&set, &paths) }?;
+    if !undoes {
+        left_out(&applied.left_out);
+    }
+    for path in &applied.conflicts {
+        report::say(format_args!("refused {}: it has changed on this machine since", shown(path)));
+    }
+    report::say(format_args!(
+        "{} {} of {}",
+        if undoes { "undid" } else { "applied" },
+        count(applied.changed),
+        set.id
+    ));
+    if set.has_commits && paths.is_empty() && !undoes && set.workspace.join(".git").exists() {
+        report::say(format_args!("its commits are under refs/cloche/{}/", set.id));
+    }
+    Ok((!applied.conflicts.is_empty()).into())
+}
+
+pub fn changes(arguments: Changes) -> Result<()> {
+    let sets = ChangeSets::open()?;
+    let row = |set: ChangeSet| {
+        vec![
+            set.id,
+            if set.is_applied { "applied" } else { "pending" }.into(),
+            set.created,
+            shown(&set.workspace),
+        ]
+    };
+    match arguments {
+        Changes::Ls { json: true } => report::json(&sets.list()?),
+        Changes::Ls { json: false } => report::table(sets.list()?.into_iter().map(row).collect()),
+        Changes::Rm { ids } => ids.iter().try_for_each(|id| sets.remove(id)),
+    }
+}
+
+/// The end of `run`.
+pub fn summarise(set: &ChangeSet) -> Result<()> {
+    let changes = set.changes()?;
+    let of = |is: fn(&Standing) -> bool| {
+        changes.iter().filter(|change| is(&change.standing) && !change.is_folder()).count()
+    };
+    let others = [
+        ("ignored", of(|standing| matches!(standing, Standing::Ignored(_) | Standing::Dropped(_)))),
+        ("left out", of(|standing| matches!(standing, Standing::LeftOut(_)))),
+    ];
+    let others =
+        others.into_iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!(", {count} {what}"));
+    let more: String = others.chain(set.has_commits.then(|| ", and commits".into())).collect();
+    let (pending, id) = (count(of(|standing| *standing == Standing::Pending)), &set.id);
+    report::say(format_args!("{pending} pending{more}; see `cloche diff {id}`, then `cloche apply {id}`"));
+    Ok(())
+}
+
+fn left_out(changes: &[PathChange]) {
+    for change in changes.iter().take(NAMED) {
+        let why = if let Standing::LeftOut(why) = &change.standing {
+            why
+        } else {
+            "it is too large, or a link that leads out"
+        };
+        report::say(format_args!("left out {}: {why}", shown(&change.path)));
+    }
+    if changes.len() > NAMED {
+        report::say(format_args!("left out {} more; `cloche diff` names them", changes.len() - NAMED));
+    }
+}
+
+/// `[ID] [PATH…]`. A path begins here if this is in the workspace, else at its root.
+fn choose(words: &[PathBuf]) -> Result<(ChangeSet, Vec<PathBuf>)> {
+    let (sets, here) = (
+        ChangeSets::open()?,
+        std::env::current_dir().map_err(|error| Error::io("find the working directory", error))?,
+    );
+    let is_id = |word: &&str| word.len() == 12 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let (set, paths) = match words.first().and_then(|word| word.to_str()).filter(is_id) {
+        Some(id) => (sets.get(id)?, &words[1..]),
+        None => (sets.newest_for(&here)?, words),
+    };
+    let start = if here.starts_with(&set.workspace) { &here } else { &set.workspace };
+    let relative = |path: &PathBuf| {
+        let mut whole = PathBuf::new();
+        start
+            .join(path)
+            .iter()
+            .for_each(|part| if part == ".." { _ = whole.pop() } else { whole.push(part) });
+        whole.strip_prefix(&set.workspace).map_or(path.clone(), Into::into)
+    };
+    let paths = paths.iter().map(relative).collect();
+    Ok((set, paths))
+}
+
+fn count(changes: usize) -> String {
+    format!("{changes} change{}", if changes == 1 { "" } else { "s" })
+}
+
+fn shown(path: &Path) -> String {
+    format!("`{}`", cloche_policy::printable(path.as_os_str().as_encoded_bytes(), 300))
+}

@@ -1,0 +1,71 @@
+//! Takes the credentials out of a repository's settings. CI checkouts keep their token there.
+
+use std::io::{self, Read};
+
+const SIZE_LIMIT: u64 = 1 << 20;
+/// No key that holds one of these words is kept, nor any in such a section.
+const TELLING: [&str; 10] = [
+    "credential",
+    "extraheader",
+    "helper",
+    "askpass",
+    "cookie",
+    "pass",
+    "token",
+    "secret",
+    "sslkey",
+    "include",
+];
+
+pub fn without(settings: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    settings.take(SIZE_LIMIT).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes).replace("\\\r\n", "").replace("\\\n", "");
+    let is_telling = |name: &str| TELLING.iter().any(|word| name.to_ascii_lowercase().contains(word));
+    let (mut kept, mut is_section_dropped) = (String::new(), false);
+    for line in text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()) {
+        // A key may follow its section's name on the same line.
+        let end =
+            line.find("\"]").map(|quote| quote + 1).or(line.find(']')).filter(|_| line.starts_with('['));
+        let (section, setting) = line.split_at(end.map_or(0, |end| end + 1));
+        if !section.is_empty() {
+            is_section_dropped = is_telling(section.split([' ', '.']).next().unwrap_or_default());
+        }
+        let is_kept = !setting.trim().starts_with(['#', ';'])
+            && !is_telling(setting.split('=').next().unwrap_or_default());
+        for part in [section, if is_kept { setting.trim() } else { "" }]
+            .into_iter()
+            .filter(|part| !is_section_dropped && !part.is_empty())
+        {
+            kept += &(without_logins(part) + "\n");
+        }
+    }
+    Ok(kept.into())
+}
+
+/// A user name alone may be a token too, but for SSH.
+fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, rest| {
+        let login = rest[..rest.find(['/', ' ']).unwrap_or(rest.len())].rfind('@');
+        let start =
+            login.filter(|end| !text.ends_with("ssh") || rest[..*end].contains(':')).map_or(0, |end| end + 1);
+        format!("{text}://{}", &rest[start..])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn tokens_go_and_the_rest_stays() {
+        let settings = "[core]\n\tbare = false\n\taskPass = hunter2\n[remote \"token-fix\"]\n\turl = https://me:hunter2@a.test/x@y\n\tpushurl = ssh://git@a.test/x\n\
+            [http \"https://a.test/\"] extraHeader = AUTHORIZATION: \\\n basic hunter2\n[credential]\n\tusername = hunter2\n# hunter2\n\
+            [url \"https://hunter2@a.test/\"]\n\tinsteadOf = git@a.test:\n[includeIf \"gitdir:/\"]\n\tpath = hunter2\n";
+        assert_eq!(
+            String::from_utf8(super::without(settings.as_bytes()).unwrap()).unwrap(),
+            "[core]\nbare = false\n[remote \"token-fix\"]\nurl = https://a.test/x@y\npushurl = ssh://git@a.test/x\n\
+             [http \"https://a.test/\"]\n[url \"https://a.test/\"]\ninsteadOf = git@a.test:\n"
+        );
+    }
+}

@@ -1,0 +1,144 @@
+//! A workspace under review: the guest works on a copy, and its changes wait in a change set.
+
+mod apply;
+mod base;
+mod change_set;
+mod collect;
+mod copy;
+mod credentials;
+mod diff;
+mod screen;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use apply::Applied;
+pub use change_set::{ChangeKind, ChangeSet, ChangeSets, PathChange, Standing};
+use cloche_protocol::{Error, ErrorCode};
+pub use copy::Copy;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::{invalid, shown};
+
+/// What the guest is given, and what it may change.
+#[derive(Clone, Debug)]
+pub struct Review {
+    /// Absolute, with no link in it.
+    root: PathBuf,
+    hide: Vec<String>,
+    hidden: Gitignore,
+    /// cloche's data, and the files that secrets are read from.
+    own: Vec<PathBuf>,
+    /// Relative to the root. Without a list, all of it.
+    write: Option<Vec<PathBuf>>,
+    /// The policy file, the log, and the links that lead to them.
+    fixed: Vec<PathBuf>,
+}
+
+impl Review {
+    pub fn new(
+        root: &Path,
+        hide: &[String],
+        write: Option<&[PathBuf]>,
+        own: &crate::OwnFiles,
+    ) -> Result<Self, Error> {
+        let mut patterns = GitignoreBuilder::new(root);
+        let _ = patterns.case_insensitive(true);
+        let bad = |pattern: &str, why: &dyn std::fmt::Display| {
+            invalid(
+                format!("`hide` has the bad pattern {}: {why}", shown(pattern)),
+                "write it as in .gitignore: `.env`, `**/*.pem`",
+            )
+        };
+        for pattern in hide.iter().map(String::as_str).chain([".git-credentials"]) {
+            if pattern.starts_with(['#', '~'])
+                || pattern.split('/').any(|part| part == "..")
+                || Path::new(pattern).starts_with(root)
+            {
+                return Err(bad(pattern, &"it would hide nothing"));
+            }
+            let line = pattern.strip_prefix("./").map_or(pattern.into(), |anchored| format!("/{anchored}"));
+            patterns.add_line(None, &line).map_err(|why| bad(pattern, &why))?;
+        }
+        let inside = |part: &PathBuf| {
+            let path: PathBuf = part
+                .strip_prefix(root)
+                .unwrap_or(part)
+                .components()
+                .filter(|part| part.as_os_str() != ".")
+                .collect();
+            let is_plain = path.components().all(|part| matches!(part, std::path::Component::Normal(name) if !name.as_encoded_bytes().contains(&b'*')));
+            is_plain.then_some(path).ok_or_else(|| {
+                invalid(
+                    format!("`write` names {}, which is no path in the workspace", shown(part)),
+                    "list paths, with no pattern",
+                )
+            })
+        };
+        let fixed = own.policy.iter().chain(&own.log).chain(&own.inputs);
+        Ok(Self {
+            root: root.into(),
+            hide: hide.into(),
+            hidden: patterns.build().map_err(|why| bad("", &why))?,
+            own: own.hidden.iter().map(|path| crate::real_path(path)).collect(),
+            write: write.map(|write| write.iter().map(inside).collect()).transpose()?,
+            fixed: fixed
+                .flat_map(|path| [vec![crate::real_path(path)], crate::request::links_to(path)].concat())
+                .collect(),
+        })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// `path` is relative to the root.
+    fn hides(&self, path: &Path, is_folder: bool) -> bool {
+        self.hidden.matched_path_or_any_parents(path, is_folder).is_ignore()
+            || self.own.iter().any(|own| self.root.join(path).starts_with(own))
+    }
+}
+
+/// One of cloche's own folders, which is made if it is missing.
+fn own_folder(name: &str) -> Result<PathBuf, Error> {
+    let data = cloche_platform::files::data_folder()
+        .ok_or_else(|| invalid("there is no home folder for workspaces".into(), "set CLOCHE_HOME"))?;
+    let folder = data.join(name);
+    cloche_platform::files::create_private_folder(&folder)
+        .and_then(|()| folder.canonicalize())
+        .map_err(|error| failed("use", &folder, &error))
+}
+
+fn failed(verb: &str, path: &Path, error: &io::Error) -> Error {
+    Error::new(
+        ErrorCode::Io,
+        format!("cannot {verb} {}: {error}", shown(path)),
+        "check that path, and the room on its disk",
+    )
+}
+
+/// A new folder that `sweep` leaves alone while the file is open.
+fn staging(parent: &Path) -> io::Result<(tempfile::TempDir, std::fs::File)> {
+    let guard = std::fs::File::open(parent)?;
+    guard.lock_shared()?;
+    let folder = tempfile::tempdir_in(parent)?;
+    let lock = std::fs::File::open(folder.path())?;
+    lock.lock_shared().map(|()| (folder, lock))
+}
+
+/// Removes the chosen folders in `parent`, and all that are half made, unless they are in use. Gives the bytes freed.
+fn sweep(parent: &Path, is_chosen: impl Fn(&Path) -> bool) -> u64 {
+    let Ok(_guard) = std::fs::File::open(parent).and_then(|guard| guard.lock().map(|()| guard)) else {
+        return 0;
+    };
+    let remove = |path: PathBuf| {
+        let is_half_made = path.file_name()?.as_encoded_bytes().starts_with(b".");
+        let _lock = std::fs::File::open(&path)
+            .ok()
+            .filter(|lock| (is_half_made || is_chosen(&path)) && lock.try_lock().is_ok())?;
+        // Out of sight first, so that a removal that is cut short leaves nothing that looks whole.
+        let doomed = parent.join(format!(".old{}", path.file_name()?.display()));
+        std::fs::rename(&path, &doomed).and_then(|()| cloche_platform::unpack::remove_tree(&doomed)).ok()
+    };
+    std::fs::read_dir(parent).into_iter().flatten().flatten().filter_map(|entry| remove(entry.path())).sum()
+}

@@ -1,0 +1,138 @@
+//! Decides whether a changed path may be applied. Letter case never gets a path past it.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
+
+use cloche_protocol::files::Now;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::{Review, Standing};
+use crate::is_protected_name;
+use crate::protected::Survey;
+
+pub struct Screen<'a> {
+    review: &'a Review,
+    /// What the host's own settings and links make it run, relative and folded.
+    protected: Option<Vec<PathBuf>>,
+    ignores: HashMap<PathBuf, Gitignore>,
+}
+
+impl<'a> Screen<'a> {
+    pub fn new(review: &'a Review) -> Self {
+        Self { review, protected: None, ignores: HashMap::new() }
+    }
+
+    /// `path` is relative, and holds only plain names.
+    pub fn standing(&mut self, path: &Path, now: &Now, is_folder: bool) -> Standing {
+        let why = match now {
+            _ if self.is_protected(path) => "it is protected",
+            _ if self.review.hides(path, is_folder) => "it is hidden",
+            // The folders above a path that may be written are made with it.
+            _ if self.review.write.as_ref().is_some_and(|write| {
+                !write.iter().any(|part| {
+                    path.starts_with(part) || (matches!(now, Now::Folder) && part.starts_with(path))
+                })
+            }) =>
+            {
+                "it is outside `write`"
+            }
+            Now::File { mode, .. } if mode & 0o6000 != 0 => "it has a set-id bit",
+            Now::Link { target }
+                if !self.may_link(path, cloche_platform::machine::from_guest_bytes(target).as_ref()) =>
+            {
+                // A virtual environment is full of such links, and nobody asked for it.
+                return self.ignored(path, false).map_or(
+                    Standing::LeftOut("it is a link that leads out, or to a protected or hidden path".into()),
+                    Standing::Dropped,
+                );
+            }
+            Now::Special => "it is no ordinary file",
+            _ => return self.ignored(path, is_folder).map_or(Standing::Pending, Standing::Ignored),
+        };
+        Standing::LeftOut(why.into())
+    }
+
+    fn is_protected(&mut self, path: &Path) -> bool {
+        let (review, folded) = (self.review, fold(path));
+        let protected = self.protected.get_or_insert_with(|| {
+            let found = Survey::take(std::slice::from_ref(&review.root), &review.fixed).found.into_keys();
+            found
+                .chain(review.fixed.clone())
+                .filter_map(|path| Some(fold(path.strip_prefix(&review.root).ok()?)))
+                .collect()
+        });
+        let is_lifted = |part: &Path| {
+            review
+                .write
+                .iter()
+                .flatten()
+                .any(|named| path.starts_with(named) && fold(named).starts_with(part))
+        };
+        let is_guarded = |part: &Path| {
+            part.file_name().is_some_and(is_protected_name) || protected.iter().any(|known| known == part)
+        };
+        folded.ancestors().any(|part| part.ends_with(".git") || (is_guarded(part) && !is_lifted(part)))
+    }
+
+    /// `..` may only come first: after a name it could follow another link out.
+    fn may_link(&mut self, path: &Path, target: &Path) -> bool {
+        let (mut place, mut may_climb) = (path.parent().unwrap_or(path).to_owned(), true);
+        for part in target.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir if may_climb && place.pop() => {}
+                Component::Normal(name) => (place, may_climb) = (place.join(name), false),
+                _ => return false,
+            }
+        }
+        // A link that the host has may lead out too.
+        let stays_inside = crate::real_path(&self.review.root.join(&place)).starts_with(&self.review.root);
+        !target.as_os_str().is_empty()
+            && stays_inside
+            && !self.is_protected(&place)
+            && !self.review.hides(&place, false)
+    }
+
+    /// The topmost part of the path that the host's `.gitignore` files cover.
+    fn ignored(&mut self, path: &Path, is_folder: bool) -> Option<PathBuf> {
+        let parts: Vec<_> = path.ancestors().filter(|part| !part.as_os_str().is_empty()).collect();
+        let is_ignored = |part: &&Path| {
+            let mut verdicts = part.ancestors().skip(1).map(|folder| {
+                let rules = self
+                    .ignores
+                    .entry(folder.into())
+                    .or_insert_with(|| rules_in(&self.review.root.join(folder)));
+                let verdict = rules.matched(self.review.root.join(part), is_folder || *part != path);
+                (!verdict.is_none()).then_some(verdict.is_ignore())
+            });
+            verdicts.find_map(|verdict| verdict).unwrap_or(false)
+        };
+        parts.into_iter().rev().find(is_ignored).map(Into::into)
+    }
+}
+
+fn rules_in(folder: &Path) -> Gitignore {
+    let mut rules = GitignoreBuilder::new(folder);
+    for file in [".git/info/exclude", ".gitignore"]
+        .map(|name| folder.join(name))
+        .into_iter()
+        .filter(|file| file.is_file())
+    {
+        rules.add(file);
+    }
+    rules.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+/// As a file system that ignores case, some invisible characters and final dots would see it.
+fn fold(path: &Path) -> PathBuf {
+    let is_ignored = |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let fold = |name: &OsStr| {
+        name.to_string_lossy()
+            .replace(is_ignored, "")
+            .trim_end_matches(['.', ' '])
+            .to_uppercase()
+            .to_lowercase()
+    };
+    path.iter().map(fold).collect()
+}
