@@ -39,8 +39,7 @@ impl Client {
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
-            .user_agent(concat!("cloche/", env!("CARGO_PKG_VERSION")))
-            .timeout_recv_response(Some(Duration::from_secs(120)));
+            .user_agent(concat!("cloche/", env!("CARGO_PKG_VERSION")));
         let trust = Trust::new(&options.upstream_cas, docker.certificate_folders())?;
         let dialler = Dialler { proxies: options.proxies.clone(), trust };
         Ok(Self(Agent::with_parts(config.build(), dialler, LookUpLater)))
