@@ -95,8 +95,16 @@ pub fn on_host(site: &Site, script: &str) -> String {
 pub fn as_user(site: &Site, wrapper: &[&str], script: &str) -> (String, String) {
     let path = format!("{}:{}", crate::program("").display(), own_path());
     let mut shell = Command::new("env");
-    shell.args(wrapper).args(["sh", "-c", script]).current_dir(site.path("")).env("PATH", path).env("KNOWN", site.flags().join(" "));
-    shell.envs([("CLOCHE_HOME", "data"), ("XDG_CONFIG_HOME", "config"), ("XDG_DATA_HOME", "share")].map(|(name, folder)| (name, site.path(folder))));
+    shell
+        .args(wrapper)
+        .args(["sh", "-c", script])
+        .current_dir(site.path(""))
+        .env("PATH", path)
+        .env("KNOWN", site.flags().join(" "));
+    shell.envs(
+        [("CLOCHE_HOME", "data"), ("XDG_CONFIG_HOME", "config"), ("XDG_DATA_HOME", "share")]
+            .map(|(name, folder)| (name, site.path(folder))),
+    );
     let (_, stdout, stderr) = crate::outcome(shell.output());
     (stdout, stderr)
 }

@@ -12,22 +12,40 @@ const LISTING: &str = "find bin/ etc/alternatives usr var -path usr/local/share/
 #[test]
 fn an_image_is_pulled_with_a_login_run_from_the_cache_and_removed() {
     let site = Site::at("localhost", [127, 0, 0, 1].into());
-    let image = Layer::usual().save(&site.path("image"), json!({"Entrypoint": ["sh", "-c", "echo $0"], "Cmd": ["default"]}));
+    let image = Layer::usual()
+        .save(&site.path("image"), json!({"Entrypoint": ["sh", "-c", "echo $0"], "Cmd": ["default"]}));
     on_host(&site, r#"perl -e 'print "me:", crypt("hunter2", q($2b$04$) . "." x 22)' >users"#);
     let settings = "version: 0.1\nstorage: { filesystem: { rootdirectory: registry } }\nauth: { htpasswd: { realm: test, path: users } }\n\
         http: { addr: '127.0.0.1:5443', tls: { certificate: cert.pem, key: key.pem } }";
-    let registry = Daemon::start(&site, 5443, Command::new("docker-registry").arg("serve").arg(site.write("registry.yaml", settings)));
-    on_host(&site, &format!("skopeo --insecure-policy copy -q --dest-tls-verify=false --dest-creds me:hunter2 {image} docker://localhost:5443/app:1"));
+    let registry = Daemon::start(
+        &site,
+        5443,
+        Command::new("docker-registry").arg("serve").arg(site.write("registry.yaml", settings)),
+    );
+    on_host(
+        &site,
+        &format!(
+            "skopeo --insecure-policy copy -q --dest-tls-verify=false --dest-creds me:hunter2 {image} docker://localhost:5443/app:1"
+        ),
+    );
     site.write("docker/config.json", r#"{"auths": {"localhost:5443": {"auth": "bWU6aHVudGVyMg=="}}}"#);
 
-    let (stdout, stderr) = as_user(&site, &[], "cloche image pull --upstream-ca ca.pem localhost:5443/app:1; echo $?");
+    let (stdout, stderr) =
+        as_user(&site, &[], "cloche image pull --upstream-ca ca.pem localhost:5443/app:1; echo $?");
     assert!(stdout == "125\n" && stderr.contains("login"), "{stderr}");
-    let (stdout, stderr) = as_user(&site, &[], "DOCKER_CONFIG=$PWD/docker cloche run --upstream-ca ca.pem -i localhost:5443/app:1");
+    let (stdout, stderr) = as_user(
+        &site,
+        &[],
+        "DOCKER_CONFIG=$PWD/docker cloche run --upstream-ca ca.pem -i localhost:5443/app:1",
+    );
     assert_eq!((&*stdout, &*stderr), ("default\n", "cloche: layer 1 of 1\n"));
     drop(registry);
     let script = "run='cloche run -i localhost:5443/app:1'; $run given; $run --entrypoint /busybox echo replaced; cloche image ls | cut -d' ' -f1
         cloche image rm localhost:5443/app:1; cloche image ls --json";
-    assert_eq!(as_user(&site, &[], script), ("given\nreplaced\nlocalhost:5443/app:1\n[]\n".into(), String::new()));
+    assert_eq!(
+        as_user(&site, &[], script),
+        ("given\nreplaced\nlocalhost:5443/app:1\n[]\n".into(), String::new())
+    );
 }
 
 #[test]
@@ -52,11 +70,20 @@ fn debian_is_as_umoci_unpacks_it_and_runs_sudo_apt_and_docker_behind_the_gateway
     let server = Server::start("api.test", 80);
     let mirror = Site::new("mirror.test");
     let _nginx = Daemon::nginx(&mirror, "");
-    mirror.write("hello/DEBIAN/control", "Package: hello\nVersion: 1\nArchitecture: all\nMaintainer: tests\nDescription: a test\n");
+    mirror.write(
+        "hello/DEBIAN/control",
+        "Package: hello\nVersion: 1\nArchitecture: all\nMaintainer: tests\nDescription: a test\n",
+    );
     mirror.write("hello/usr/share/hello", "from apt\n");
     on_host(&mirror, "dpkg-deb --build hello www/hello.deb; cd www; (dpkg-deb --field hello.deb; echo Filename: hello.deb; echo Size: $(wc -c <hello.deb)
         echo SHA256: $(sha256sum <hello.deb | cut -c-64)) >Packages");
-    let expected = on_host(&server, &format!("umoci unpack --image {}:docker bundle >/dev/null; cd bundle/rootfs; {LISTING}", debian.display()));
+    let expected = on_host(
+        &server,
+        &format!(
+            "umoci unpack --image {}:docker bundle >/dev/null; cd bundle/rootfs; {LISTING}",
+            debian.display()
+        ),
+    );
     server.write("guest.sh", format!(
         r#"set -e; {LISTING}
         echo 'deb [trusted=yes] https://mirror.test ./' >/etc/apt/sources.list; echo 'nobody ALL=NOPASSWD: ALL' >/etc/sudoers.d/nobody
@@ -65,9 +92,19 @@ fn debian_is_as_umoci_unpacks_it_and_runs_sudo_apt_and_docker_behind_the_gateway
         mkdir /app; cd /app; cp /busybox .; printf 'FROM scratch\nCOPY busybox /\nRUN ["/busybox", "wget", "http://api.test/built"]' >Dockerfile
         docker build -q -t app . >&2; docker run app /busybox sh -c 'cat built; wget -q http://other.test/ 2>&1' || true"#
     ));
-    let flags = format!("--engine qemu --memory 1G --timeout 15m {} --allow 'GET mirror.test' --allow api.test", mirror.flags().join(" "));
-    let run = format!("cloche run $KNOWN {flags} -i oci:{}:docker -v /usr/bin/busybox:/busybox -v ./guest.sh:/guest.sh -- sh /guest.sh", debian.display());
+    let flags = format!(
+        "--engine qemu --memory 1G --timeout 15m {} --allow 'GET mirror.test' --allow api.test",
+        mirror.flags().join(" ")
+    );
+    let run = format!(
+        "cloche run $KNOWN {flags} -i oci:{}:docker -v /usr/bin/busybox:/busybox -v ./guest.sh:/guest.sh -- sh /guest.sh",
+        debian.display()
+    );
     let (stdout, stderr) = as_user(&server, &[], &run);
-    assert_eq!(stdout, format!("{expected}from apt\nok\nwget: server returned error: HTTP/1.1 403 Forbidden\n"), "{stderr}");
+    assert_eq!(
+        stdout,
+        format!("{expected}from apt\nok\nwget: server returned error: HTTP/1.1 403 Forbidden\n"),
+        "{stderr}"
+    );
     assert!(stderr.contains("denied other.test:80") && server.received()[0].target == "/built");
 }

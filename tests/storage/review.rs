@@ -4,7 +4,12 @@ use cloche_tests::daemons::as_user;
 /// Runs a script in the site's `work`, and gives all that it printed, with ids as `ID`.
 fn in_work(site: &Site, script: &str) -> String {
     let who = "GIT_AUTHOR_NAME=t GIT_AUTHOR_EMAIL=t@test GIT_COMMITTER_NAME=t GIT_COMMITTER_EMAIL=t@test";
-    let said = as_user(site, &[], &format!("exec 2>&1; export {who} GIT_CONFIG_GLOBAL=/dev/null; cd work; {script}")).0;
+    let said = as_user(
+        site,
+        &[],
+        &format!("exec 2>&1; export {who} GIT_CONFIG_GLOBAL=/dev/null; cd work; {script}"),
+    )
+    .0;
     let ids = site.path("data/changes").read_dir().into_iter().flatten().flatten();
     ids.fold(said, |said, id| said.replace(id.file_name().to_str().unwrap(), "ID"))
 }
@@ -12,10 +17,19 @@ fn in_work(site: &Site, script: &str) -> String {
 #[test]
 fn diff_shows_what_apply_does() {
     let site = Site::new("unused.test");
-    for (name, text) in [("a.txt", "one\ntwo\n"), ("gone", "bye\n"), ("src/lib", "old\n"), ("docs/page", ""), (".gitignore", "node_modules/\n")] {
+    for (name, text) in [
+        ("a.txt", "one\ntwo\n"),
+        ("gone", "bye\n"),
+        ("src/lib", "old\n"),
+        ("docs/page", ""),
+        (".gitignore", "node_modules/\n"),
+    ] {
         site.write(&format!("work/{name}"), text);
     }
-    site.write("work/p.yaml", "workspace: { path: ., write: [a.txt, gone, src, bin/data, node_modules, p.yaml.d, .vscode] }");
+    site.write(
+        "work/p.yaml",
+        "workspace: { path: ., write: [a.txt, gone, src, bin/data, node_modules, p.yaml.d, .vscode] }",
+    );
     site.write("guest.sh", r#"printf 'one\n\033[2J\ttwo\r\nend' >a.txt; rm gone; echo new >src/lib; printf 'x\n' >"src/$(printf 'a\033]0;b\n+c')"
         mkdir -p bin node_modules/x .vscode src/.Claude; head -c 99 /dev/zero >bin/data; echo >docs/page; echo '{}' >.vscode/tasks.json
         touch node_modules/x/1 node_modules/x/2 src/.Claude/x; ln -s /usr/bin/node node_modules/node; echo '#' >>p.yaml; chmod +x src/lib"#);
@@ -49,7 +63,10 @@ fn an_apply_that_is_killed_can_be_run_again_or_undone() {
         "cloche run -w . -- sh -c 'for file in *; do printf new >$file; done' 2>/dev/null
          {cut}; cloche apply --undo 2>/dev/null; grep -l old * | wc -l; {cut}; cloche apply 2>/dev/null; grep -l new * | wc -l; ls -A | wc -l"
     );
-    assert_eq!(in_work(&site, &script).lines().filter(|line| !line.starts_with("cloche:")).collect::<Vec<_>>(), ["0", "3000", "0", "3000", "3000"]);
+    assert_eq!(
+        in_work(&site, &script).lines().filter(|line| !line.starts_with("cloche:")).collect::<Vec<_>>(),
+        ["0", "3000", "0", "3000", "3000"]
+    );
 }
 
 #[test]
@@ -60,5 +77,8 @@ fn apply_follows_no_link_that_has_appeared_and_each_run_sees_the_folder_as_it_is
     let script = "cloche run -w . -- sh -c 'echo new >sub/file; echo new >sub/more' 2>/dev/null; mv sub was; ln -s ../outside sub
         cloche apply; cat ../outside/*; cloche run -w . cat was/file; echo odd >was/file; cloche run -w . cat was/file; ls ../data/copies | wc -l";
     let refused = |name| format!("cloche: refused `sub/{name}`: it has changed on this machine since\n");
-    assert_eq!(in_work(&site, script), format!("{}{}cloche: applied 0 changes of ID\nold\nold\nodd\n1\n", refused("file"), refused("more")));
+    assert_eq!(
+        in_work(&site, script),
+        format!("{}{}cloche: applied 0 changes of ID\nold\nold\nodd\n1\n", refused("file"), refused("more"))
+    );
 }

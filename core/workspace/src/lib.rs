@@ -68,7 +68,9 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
     let copied = own.copied.as_ref().map(Request::resolve).transpose()?;
     let repositories: Vec<_> = folders
         .iter()
-        .filter(is_users).chain(&copied).filter_map(|folder| git::outside_repository(folder, &folders))
+        .filter(is_users)
+        .chain(&copied)
+        .filter_map(|folder| git::outside_repository(folder, &folders))
         .collect();
     let implied = repositories.iter().map(|repository| repository.host.clone()).collect();
     folders.extend(repositories);
