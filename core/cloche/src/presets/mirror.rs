@@ -37,8 +37,8 @@ impl Preset {
             Err(_) => return self.leave_out("a URL whose host is not valid"),
         };
         let path = path.split(['?', '#']).next().unwrap_or_default();
-        if has_a_token_in_its_path(&host, path) {
-            return self.leave_out(&format!("{host}, as its URL holds a token"));
+        if path.split('/').any(looks_like_a_token) {
+            return self.leave_out(&format!("{host}, as its URL seems to hold a token"));
         }
         let (port, depth) = (if (scheme, port) == ("https", ":443") { "" } else { port }, owner_depth(&host));
         let owner: Vec<_> = path
@@ -78,9 +78,11 @@ impl Preset {
     }
 }
 
-fn has_a_token_in_its_path(host: &str, path: &str) -> bool {
-    let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
-    !host.is_empty() && parts.iter().any(|part| part.len() >= 32)
+/// No word mixes digits, capitals and small letters so often.
+fn looks_like_a_token(part: &str) -> bool {
+    let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let changes = part.as_bytes().windows(2).filter(|pair| kind(&pair[0]) != kind(&pair[1])).count();
+    part.len() >= 16 && part.contains(|c: char| c.is_ascii_uppercase()) && part.contains(|c: char| c.is_ascii_lowercase()) && changes * 5 >= part.len() * 2
 }
 
 fn owner_depth(host: &str) -> usize {
@@ -138,6 +140,7 @@ mod tests {
             "https://storage.googleapis.com/",
             "https://s3.amazonaws.com/*/x",
             "https://*.test/",
+            "https://mirror.test/mAd3uP7oKeN9xQ2z/simple",
             "https://github.com/acme",
         ] {
             let mut preset = Preset::default();
