@@ -165,7 +165,12 @@ fn the_examples_and_the_demo_work() {
     assert_eq!(said.1, "Allow api.test/packages/a\nDeny api.test\n", "{}", said.2);
 
     server.write("project/notes", "old\n");
-    let said = outcome(Command::new(program("example-review")).arg(server.path("project")).env("CLOCHE_HOME", server.path("data")).output());
+    let said = outcome(
+        Command::new(program("example-review"))
+            .arg(server.path("project"))
+            .env("CLOCHE_HOME", server.path("data"))
+            .output(),
+    );
     assert!(said.1.contains("-old\n+OLD\n") && server.read("project/notes") == "OLD\n", "{said:?}");
 
     let (code, stdout, _) = outcome(Command::new(program("cloche-demo")).output());

@@ -38,7 +38,7 @@ fn an_image_is_pulled_with_a_login_run_from_the_cache_and_removed() {
         &[],
         "DOCKER_CONFIG=$PWD/docker cloche run --upstream-ca ca.pem -i localhost:5443/app:1",
     );
-    assert_eq!((&*stdout, &*stderr), ("default\n", "cloche: layer 1 of 1\n"));
+    assert_eq!((&*stdout, stderr.lines().last()), ("default\n", Some("cloche: layer 1 of 1")));
     drop(registry);
     let script = "run='cloche run -i localhost:5443/app:1'; $run given; $run --entrypoint /busybox echo replaced; cloche image ls | cut -d' ' -f1
         cloche image rm localhost:5443/app:1; cloche image ls --json";

@@ -10,8 +10,8 @@ fn in_work(site: &Site, script: &str) -> String {
         &format!("exec 2>&1; export {who} GIT_CONFIG_GLOBAL=/dev/null; cd work; {script}"),
     )
     .0;
-    let ids = site.path("data/changes").read_dir().into_iter().flatten().flatten();
-    ids.fold(said, |said, id| said.replace(id.file_name().to_str().unwrap(), "ID"))
+    let ids = said.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() == 12);
+    ids.fold(said.clone(), |said, id| said.replace(id, "ID"))
 }
 
 #[test]
@@ -80,5 +80,48 @@ fn apply_follows_no_link_that_has_appeared_and_each_run_sees_the_folder_as_it_is
     assert_eq!(
         in_work(&site, script),
         format!("{}{}cloche: applied 0 changes of ID\nold\nold\nodd\n1\n", refused("file"), refused("more"))
+    );
+}
+
+#[test]
+fn what_would_surprise_the_host_is_left_out_and_costs_nothing_else() {
+    let site = Site::new("unused.test");
+    site.write("work/fixture/HEAD", "ref: refs/heads/main\n");
+    site.write("guest.sh", r#"mkdir -p d docs/config; echo 'ref: refs/heads/x' >d/HEAD; echo prose >docs/HEAD; touch docs/config/page fixture/config .cloche-apply
+        ln -s . l; ln -s l/out x; printf 'echo hi\n\0\0\0' >run.sh
+        python3 -c 'import os
+for _ in range(25): os.mkdir("n" * 200); os.chdir("n" * 200)'"#);
+    let script = "ln -s .. out; cloche run -w . -v ../guest.sh:/guest.sh -- sh /guest.sh; cloche apply --undo; cloche diff run.sh
+        cloche apply 2>&1 | tr -s n | sed 's,n/[n/]*,…,'; find docs -type f | sort";
+    insta::assert_snapshot!(in_work(&site, script));
+}
+
+#[test]
+fn a_stash_comes_back_and_commits_that_git_has_not_taken_outlast_a_prune() {
+    let site = Site::new("unused.test");
+    site.write("work/file", "first\n");
+    let git = "git -c user.name=g -c user.email=g@test";
+    let script = format!(
+        "git init -qb main && git add . && git commit -qm first
+         cloche run -w . -- sh -c 'echo wip >file; {git} stash -q'; mv .git ../away; cloche apply 2>&1 | cut -c1-57
+         cloche prune 2>/dev/null; mv ../away .git; cloche apply; git show $(git for-each-ref --format='%(refname)' refs/cloche):file"
+    );
+    insta::assert_snapshot!(in_work(&site, &script));
+}
+
+#[test]
+fn no_way_round_gives_the_guest_a_credential_or_a_hidden_file() {
+    let site = Site::new("unused.test");
+    site.write("work/main/real/key", "hunter2\n");
+    site.write("work/main/p.yaml", "workspace: { path: ., hide: [cfg/key] }");
+    let script = "cd main; ln -s real cfg; cloche run -f p.yaml true 2>&1 | grep -o '`cfg` is a link'
+        git init -qb main; GIT_REFLOG_ACTION='pull https://u:hunter2@a.test/x' git commit -qm first --allow-empty; git worktree add -q ../tree
+        cloche run -w ../tree -- echo allowed 2>/dev/null
+        git config http.extraheader hunter2; cp .git/config .git/config.bak; grep -rl hunter2 .git | sort
+        cloche run -w . -- grep -r hunter2 .git; echo status $?; cloche run -w ../tree true 2>&1 | grep -o 'has a credential'";
+    let on_host = ".git/config\n.git/config.bak\n.git/logs/HEAD\n.git/logs/refs/heads/main\n";
+    assert_eq!(
+        in_work(&site, script),
+        format!("`cfg` is a link\nallowed\n{on_host}status 1\nhas a credential\n")
     );
 }

@@ -33,8 +33,8 @@ pub fn apply(words: &[PathBuf], undoes: bool) -> Result<u8> {
         count(applied.changed),
         set.id
     ));
-    if set.has_commits && paths.is_empty() && !undoes && set.workspace.join(".git").exists() {
-        report::say(format_args!("its commits are under refs/cloche/{}/", set.id));
+    if paths.is_empty() && !undoes {
+        what_else(&set)?;
     }
     Ok((!applied.conflicts.is_empty()).into())
 }
@@ -71,6 +71,29 @@ pub fn summarise(set: &ChangeSet) -> Result<()> {
     let more: String = others.chain(set.has_commits.then(|| ", and commits".into())).collect();
     let (pending, id) = (count(of(|standing| *standing == Standing::Pending)), &set.id);
     report::say(format_args!("{pending} pending{more}; see `cloche diff {id}`, then `cloche apply {id}`"));
+    Ok(())
+}
+
+/// What an apply of everything did not write to the folder.
+fn what_else(set: &ChangeSet) -> Result<()> {
+    let is_ignored =
+        |change: &&PathChange| matches!(change.standing, Standing::Ignored(_)) && !change.is_folder();
+    match set.changes()?.iter().filter(is_ignored).count() {
+        0 => {}
+        ignored => {
+            report::say(format_args!("skipped {} under .gitignore; name a path to apply it", count(ignored)))
+        }
+    }
+    match set.bundle() {
+        Some(_) if set.workspace.join(".git").exists() => {
+            report::say(format_args!("its commits are under refs/cloche/{}/", set.id))
+        }
+        Some(bundle) => report::say(format_args!(
+            "the folder is no repository, so the commits stay in {}",
+            shown(&bundle)
+        )),
+        None => {}
+    }
     Ok(())
 }
 

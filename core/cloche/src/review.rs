@@ -42,7 +42,9 @@ async fn bundle(sandbox: &Sandbox, root: &Path) -> Result<Vec<u8>> {
     let git = async |folder: &Path, arguments: &[&str], input: Vec<u8>| {
         let command =
             Command::new(["git", "--git-dir=.git"].iter().chain(arguments)).current_dir(folder).stdin(input);
-        sandbox.exec(command.user("0").timeout(TIME_LIMIT).output_limit(BUNDLE_LIMIT)).await
+        sandbox
+            .exec(command.env("LC_ALL", "C").user("0").timeout(TIME_LIMIT).output_limit(BUNDLE_LIMIT))
+            .await
     };
     // A commit leaves new objects, and starting git is slow in an emulated guest.
     if sandbox
@@ -61,27 +63,41 @@ async fn bundle(sandbox: &Sandbox, root: &Path) -> Result<Vec<u8>> {
         known => known?.stdout_text().lines().map(|commit| format!("^{commit}\n")).collect::<String>(),
     };
     let has_head = git(root, &["rev-parse", "--verify", "HEAD"], Vec::new()).await?.status.success();
-    let arguments = ["bundle", "create", "--quiet", "-", "--branches", "--tags", "--stdin"];
+    let arguments =
+        ["bundle", "create", "--quiet", "-", "--branches", "--tags", "--glob=refs/stas[h]", "--stdin"];
     let made = git(root, &arguments, (known + if has_head { "HEAD\n" } else { "" }).into()).await?;
-    // git refuses to make an empty one.
-    Ok(if made.status.success() { made.stdout } else { Vec::new() })
+    if made.status.success() {
+        return Ok(made.stdout);
+    }
+    if made.stderr_text().contains("empty bundle") {
+        return Ok(Vec::new());
+    }
+    Err(Error::new(
+        ErrorCode::Io,
+        format!(
+            "the guest's git could not pack its commits: {}",
+            cloche_policy::printable(made.stderr.trim_ascii(), 400)
+        ),
+        "they are lost; the changes to files were kept, and `cloche changes ls` lists them",
+    ))
 }
 
 /// Applies a change set: all that is pending, with its commits, or else all at and below `paths`,
 /// which are relative to the workspace. It blocks.
 pub fn apply(set: &ChangeSet, paths: &[PathBuf]) -> Result<Applied> {
-    let applied = set.apply_files(paths)?;
-    if let Some(bundle) = set.bundle().filter(|_| paths.is_empty() && set.workspace.join(".git").exists()) {
-        take_commits(set, &bundle).map_err(|error| {
+    set.apply_with(paths, |bundle| {
+        if !set.workspace.join(".git").exists() {
+            return Ok(false);
+        }
+        take_commits(set, bundle).map(|()| true).map_err(|error| {
             let why = cloche_policy::printable(error.to_string().as_bytes(), 400);
             Error::new(
                 ErrorCode::Io,
                 format!("the files were applied, but git did not take the commits: {why}"),
-                format!("they are in {}", quoted(&bundle)),
+                format!("they are in {}", quoted(bundle)),
             )
-        })?;
-    }
-    Ok(applied)
+        })
+    })
 }
 
 /// `git fetch` would take other things than a bundle, and older versions do not check a bundle's objects.

@@ -1,6 +1,6 @@
 //! Setup steps: each runs once, in a sandbox of its own, and what it leaves becomes an image.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
 use cloche_image::{Config, Store};
@@ -59,14 +59,24 @@ impl SetupStep {
     ) -> Result<Chosen> {
         let (step, env, id) = (self.clone(), format!("{:?}", task.env), base.files.id().to_owned());
         let (inputs, name, is_done) = blocking(move || {
-            let inputs = step.files.iter().map(|path| read_input(path)).collect::<Result<Vec<_>>>()?;
+            let inputs = read_inputs(&step.files)?;
             // The process engine has one user, so what it makes has lost its owners.
-            let Network { allow, deny, presets, .. } = &step.network;
+            let Network { allow, deny, presets, resolve, .. } = &step.network;
             let mut key = Context::new(&SHA256);
             key.update(
                 format!(
                     "{:?}",
-                    (id, engine == Some(Engine::Process), &step.script, env, allow, deny, presets, &inputs)
+                    (
+                        id,
+                        engine == Some(Engine::Process),
+                        &step.script,
+                        env,
+                        allow,
+                        deny,
+                        presets,
+                        resolve,
+                        &inputs
+                    )
                 )
                 .as_bytes(),
             );
@@ -93,7 +103,7 @@ impl SetupStep {
         &self,
         base: &Chosen,
         task: &SandboxBuilder,
-        inputs: Vec<(String, Vec<u8>)>,
+        inputs: BTreeMap<String, Vec<u8>>,
     ) -> Result<tempfile::NamedTempFile> {
         let label =
             quoted(self.script.lines().next().unwrap_or_default().chars().take(60).collect::<String>());
@@ -104,8 +114,17 @@ impl SetupStep {
         for (name, contents) in inputs {
             sandbox.files().write(name, contents).await?;
         }
-        let (mut process, mut tail) =
-            (sandbox.spawn(Command::new(["sh", "-ec", &self.script])).await?, VecDeque::new());
+        let started = sandbox.spawn(Command::new(["sh", "-ec", &self.script])).await.map_err(|error| {
+            match error.code() {
+                ErrorCode::CommandNotFound => Error::new(
+                    ErrorCode::SetupFailed,
+                    format!("the setup step {label} needs `sh`, which the image lacks"),
+                    "use an image with a shell",
+                ),
+                _ => error,
+            }
+        });
+        let (mut process, mut tail) = (started?, VecDeque::new());
         let status = loop {
             match process.next().await? {
                 Event::Stdout(words) | Event::Stderr(words) => tail.extend(words),
@@ -168,17 +187,44 @@ impl SetupStep {
     }
 }
 
-/// Its name in the guest, and its contents.
-fn read_input(path: &Path) -> Result<(String, Vec<u8>)> {
-    // A guest may have made it, to have a file of the host's copied into the image.
-    if path.is_symlink() {
-        return Err(invalid(
-            format!("the setup step's file {} is a link", quoted(path)),
-            "name the file that it leads to",
-        ));
+/// Each one's name in the guest, and its contents.
+fn read_inputs(paths: &[PathBuf]) -> Result<BTreeMap<String, Vec<u8>>> {
+    let mut inputs = BTreeMap::new();
+    for path in paths {
+        let refuse =
+            |why: &str, hint| Err(invalid(format!("the setup step's file {} {why}", quoted(path)), hint));
+        // A guest may have made a link on the way, to have a file of the host's copied in. It cannot have in `/`.
+        if cloche_workspace::links_to(path).iter().any(|link| link.parent() != Some(Path::new("/"))) {
+            return refuse("is a link, or is reached through one", "name the file that it leads to");
+        }
+        if path.exists() && !path.is_file() {
+            return refuse("is no ordinary file", "name each file that the step needs");
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+        if inputs.insert(name, crate::read_up_to(path, "the setup step's file", 16)?).is_some() {
+            return refuse("has the same name as another", "rename one, or give each a step of its own");
+        }
     }
-    Ok((
-        path.file_name().unwrap_or_default().to_string_lossy().into(),
-        crate::read_up_to(path, "the setup step's file", 16)?,
-    ))
+    Ok(inputs)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_is_refused_behind_a_link_or_under_a_taken_name() {
+        let site = tempfile::tempdir().unwrap();
+        let root = site.path().canonicalize().unwrap();
+        std::fs::create_dir(root.join("real")).unwrap();
+        std::fs::write(root.join("real/list"), "x").unwrap();
+        std::os::unix::fs::symlink("real", root.join("link")).unwrap();
+        let read = |paths: &[&str]| {
+            super::read_inputs(&paths.iter().map(|path| root.join(path)).collect::<Vec<_>>())
+        };
+        assert_eq!(read(&["real/list"]).unwrap()["list"], b"x");
+        for (paths, why) in
+            [(&["link/list"][..], "a link"), (&["real"], "no ordinary"), (&["real/list"; 2], "same name")]
+        {
+            assert!(read(paths).unwrap_err().to_string().contains(why));
+        }
+    }
 }

@@ -36,7 +36,12 @@ pub fn spawn(
     kernel: &Kernel,
     cgroup_door: Option<File>,
 ) -> Result<(Pid, Streams), StartFailure> {
-    let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    // An image may have a pipe there, or a file without end.
+    let read = |path| {
+        let is_usable = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= 16 << 20);
+        String::from_utf8_lossy(&is_usable.then(|| fs::read(path).ok()).flatten().unwrap_or_default())
+            .into_owned()
+    };
     let user = User::find(spec.user.as_deref().unwrap_or("0"), &read("/etc/passwd"), &read("/etc/group"));
     let user = user.ok_or(StartFailure::UnknownUser)?;
     // The user owns its streams, or could not open `/dev/stdout`. On the host's kernel it does already.

@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use cloche_protocol::agent::{CHANGES_PATH as UPPER, COPY_PATH, WorkspaceSetup};
-use cloche_protocol::files::{Now, Touched};
+use cloche_protocol::files::{Now, TOUCHED_PATH_LIMIT, Touched};
 use cloche_protocol::frame::encode;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::mount::{MountFlags, mount_bind_recursive};
@@ -58,6 +58,10 @@ pub fn send_changes(root: &Path, stream: &mut impl Write) -> io::Result<()> {
             let place = root.join(&entry);
             // Commits go as a bundle.
             if entry.ends_with(".git/objects") || is_mounted_on(&place) {
+                continue;
+            }
+            if entry.as_os_str().len() > TOUCHED_PATH_LIMIT {
+                send(stream, &entry, Now::Special)?;
                 continue;
             }
             match place.symlink_metadata()? {

@@ -65,3 +65,6 @@ pub enum Now {
     /// A pipe, a socket or a device.
     Special,
 }
+
+/// In bytes. A longer path is sent as [`Now::Special`], with nothing below it, so that it cannot cost the other changes.
+pub const TOUCHED_PATH_LIMIT: usize = 3000;

@@ -40,7 +40,18 @@ pub fn is_setting(path: &Path) -> bool {
 }
 
 pub fn holds_settings(file: &Path) -> bool {
-    is_named(file, &["config", "config.worktree"]) && runs_code(file)
+    // Backups too.
+    file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"config"))
+        && file.parent().is_some_and(is_repository)
+}
+
+pub fn is_log(file: &Path) -> bool {
+    is_inside(file) && file.ancestors().any(|folder| is_named(folder, &["logs"]) && is_storage(folder))
+}
+
+/// Whether git would accept a `HEAD` that begins so.
+pub fn is_head(start: &[u8]) -> bool {
+    start.starts_with(b"ref:") || start.get(..40).is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
 }
 
 /// Large, and named by branches: a branch may be called `config`.
@@ -122,7 +133,7 @@ fn settings(file: &Path, key: &str) -> impl Iterator<Item = String> + use<> {
 }
 
 /// Only an ordinary file: opening a pipe would wait for ever.
-fn read(path: &Path) -> Option<String> {
+pub fn read(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     path.is_file()
         .then(|| File::open(path).and_then(|file| file.take(READ_LIMIT).read_to_end(&mut bytes)))?

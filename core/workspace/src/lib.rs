@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use cloche_protocol::folder::Folder;
 use cloche_protocol::{Error, ErrorCode};
 pub use protected::{Change, ProtectedChange, is_protected_name};
-pub use request::{Request, check_fits_host_image, real_path};
+pub use request::{Request, check_fits_host_image, links_to, real_path};
 pub use toolchains::program_folders;
 
 use crate::protected::Survey;
@@ -66,6 +66,9 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
     let mut folders = requests.iter().map(Request::resolve).collect::<Result<Vec<_>, _>>()?;
     let is_users = |folder: &&Folder| !own.volumes.iter().any(|volume| volume == Path::new(&folder.host));
     let copied = own.copied.as_ref().map(Request::resolve).transpose()?;
+    if let Some(repository) = copied.as_ref().and_then(|folder| git::outside_repository(folder, &folders)) {
+        review::credentials::check_none_in(repository.host.as_ref())?;
+    }
     let repositories: Vec<_> = folders
         .iter()
         .filter(is_users)

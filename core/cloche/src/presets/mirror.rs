@@ -82,7 +82,10 @@ impl Preset {
 fn looks_like_a_token(part: &str) -> bool {
     let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
     let changes = part.as_bytes().windows(2).filter(|pair| kind(&pair[0]) != kind(&pair[1])).count();
-    part.len() >= 16 && part.contains(|c: char| c.is_ascii_uppercase()) && part.contains(|c: char| c.is_ascii_lowercase()) && changes * 5 >= part.len() * 2
+    part.len() >= 16
+        && part.contains(|c: char| c.is_ascii_uppercase())
+        && part.contains(|c: char| c.is_ascii_lowercase())
+        && changes * 5 >= part.len() * 2
 }
 
 fn owner_depth(host: &str) -> usize {
@@ -91,9 +94,7 @@ fn owner_depth(host: &str) -> usize {
         || first.starts_with("s3-")
         || first == "objectstorage"
         || REGIONAL_CLOUDS.contains(&parent);
-    let listed = SHARED_HOSTS
-        .iter()
-        .find(|(shared, _)| host == *shared);
+    let listed = SHARED_HOSTS.iter().find(|(shared, _)| host == *shared);
     listed.map_or(is_path_style.into(), |(_, depth)| *depth)
 }
 

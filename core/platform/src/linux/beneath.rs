@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 /// A killed write leaves this, and the next in that folder removes it.
-const TEMPORARY: &str = ".cloche-apply";
+pub const TEMPORARY: &str = ".cloche-apply";
 const AS_FOLDER: OFlags =
     OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 

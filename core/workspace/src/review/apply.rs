@@ -9,7 +9,7 @@ use cloche_platform::beneath::{Found, Root};
 use cloche_platform::machine::from_guest_bytes;
 use cloche_protocol::Error;
 
-use super::change_set::{APPLIED, Version, is_same};
+use super::change_set::{APPLIED, BEGUN, Version, is_same};
 use super::{ChangeSet, PathChange, Standing, failed};
 use crate::{invalid, shown};
 
@@ -33,17 +33,40 @@ struct Step<'a> {
 
 impl ChangeSet {
     /// Applies the files: all that are pending, or all at and below `paths`, ignored ones included.
+    /// A set with commits stays pending, so that `prune` keeps them.
     pub fn apply_files(&self, paths: &[PathBuf]) -> Result<Applied, Error> {
+        self.apply_with(paths, |_| Ok(false))
+    }
+
+    /// `take` is given the bundle, and says whether git has its commits now.
+    #[doc(hidden)]
+    pub fn apply_with(
+        &self,
+        paths: &[PathBuf],
+        take: impl FnOnce(&Path) -> Result<bool, Error>,
+    ) -> Result<Applied, Error> {
+        let mark = |name| {
+            fs::write(self.folder.join(name), "").map_err(|error| failed("write to", &self.folder, &error))
+        };
+        mark(BEGUN)?;
         let applied = self.walk(paths, false)?;
-        if paths.is_empty() && applied.conflicts.is_empty() {
-            fs::write(self.folder.join(APPLIED), "")
-                .map_err(|error| failed("write to", &self.folder, &error))?;
+        if paths.is_empty()
+            && self.bundle().map_or(Ok(true), |bundle| take(&bundle))?
+            && applied.conflicts.is_empty()
+        {
+            mark(APPLIED)?;
         }
         Ok(applied)
     }
 
     /// Puts back what an apply changed: all of it, or all at and below `paths`.
     pub fn undo(&self, paths: &[PathBuf]) -> Result<Applied, Error> {
+        if !self.folder.join(BEGUN).exists() {
+            return Err(invalid(
+                format!("the change set {} was never applied", self.id),
+                "`cloche changes ls` says which were",
+            ));
+        }
         let _ = fs::remove_file(self.folder.join(APPLIED));
         self.walk(paths, true)
     }

@@ -19,6 +19,8 @@ pub(super) const MANIFEST: &str = "manifest";
 pub(super) const CONTENTS: &str = "contents";
 pub(super) const COMMITS: &str = "commits";
 pub(super) const APPLIED: &str = "applied";
+/// There from the first apply on, however that ended.
+pub(super) const BEGUN: &str = "begun";
 
 /// The user's change sets. Calls block.
 #[derive(Clone, Debug)]

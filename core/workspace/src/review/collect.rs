@@ -14,7 +14,7 @@ use cloche_protocol::{Error, ErrorCode};
 
 use super::base::Base;
 use super::change_set::{COMMITS, CONTENTS, Header, MANIFEST, Record, SETS, VERSION, Version, is_same};
-use super::screen::Screen;
+use super::screen::{Screen, place_of};
 use super::{ChangeSet, ChangeSets, Copy, Review, Standing, failed, own_folder, staging};
 
 const PATH_LIMIT: usize = 1_000_000;
@@ -61,7 +61,7 @@ impl Review {
             if collector.records.is_empty() && bundle.is_empty() {
                 return Ok(false);
             }
-            collector.leave_out_repositories();
+            collector.leave_out_links_through_links();
             let created = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
             let header = encode(&Header { version: VERSION, workspace: self.root.clone(), created });
             let manifest = std::iter::once(header)
@@ -195,6 +195,15 @@ impl Collector<'_> {
         if is_unchanged {
             return self.contents.set_len(start);
         }
+        // git takes a folder with a `HEAD` for a repository and runs what its settings say, whichever run wrote them.
+        if crate::git::is_named(path, &["HEAD"]) {
+            let mut begins = Vec::new();
+            self.contents.seek(io::SeekFrom::Start(start))?;
+            (&self.contents).take(size.min(40)).read_to_end(&mut begins)?;
+            if matches!(now, Now::Link { .. }) || crate::git::is_head(&begins) {
+                standing = Standing::LeftOut("it could make its folder a git repository".into());
+            }
+        }
         *kept = total;
         self.record(path, old, new, standing);
         Ok(())
@@ -216,23 +225,24 @@ impl Collector<'_> {
         });
     }
 
-    /// git takes any folder with a `HEAD` for a repository, and runs what its settings say.
-    fn leave_out_repositories(&mut self) {
-        let folders: Vec<_> = self
-            .records
-            .keys()
-            .filter(|path| crate::git::is_named(path, &["HEAD"]))
-            .filter_map(|head| head.parent().map(Path::to_owned))
+    /// Each link was judged by the host's folder, where the guest's other links are not yet.
+    fn leave_out_links_through_links(&mut self) {
+        let links: BTreeMap<_, _> = (self.records.iter())
+            .filter_map(|(path, record)| match &record.new {
+                Some(Version::Link(target)) => {
+                    Some((path.clone(), place_of(path, from_guest_bytes(target).as_ref())))
+                }
+                _ => None,
+            })
             .collect();
-        for folder in folders {
-            let inside = self
-                .records
-                .range_mut(folder.clone()..)
-                .map_while(|(path, record)| Some((path.strip_prefix(&folder).ok()?, record)));
-            for (_, record) in inside.filter(|(path, _)| {
-                path.iter().next().is_some_and(|name| crate::git::is_setting(name.as_ref()))
-            }) {
-                (record.ignored, record.left_out) = (None, Some("it is protected".into()));
+        for (path, place) in &links {
+            let is_through_link = place
+                .as_ref()
+                .is_some_and(|place| place.ancestors().skip(1).any(|part| links.contains_key(part)));
+            if let Some(record) = self.records.get_mut(path).filter(|_| is_through_link) {
+                record
+                    .left_out
+                    .get_or_insert_with(|| "it is a link that leads through another new link".into());
             }
         }
     }

@@ -95,6 +95,9 @@ impl Review {
             } else if crate::git::holds_settings(&path) {
                 let text = pack::open_regular(&path).and_then(credentials::without);
                 text.and_then(|text| add(Content::File { size: text.len() as u64, data: &mut &text[..] }))
+            } else if crate::git::is_log(&path) {
+                let text = pack::open_regular(&path).and_then(credentials::without_in_log);
+                text.and_then(|text| add(Content::File { size: text.len() as u64, data: &mut &text[..] }))
             } else {
                 pack::open_regular(&path)
                     .and_then(|mut data| add(Content::File { size: file.len(), data: &mut data }))

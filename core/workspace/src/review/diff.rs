@@ -106,9 +106,11 @@ impl ChangeSet {
             Some(Version::Link(target)) => return Ok(Ok(printable(target, usize::MAX) + "\n")),
             _ => {}
         }
-        // One stray byte must not hide a script from review.
-        let is_binary =
-            bytes.iter().take(8000).filter(|byte| **byte == 0).count() * 200 > bytes.len().min(8000);
+        // Stray bytes must not hide a script from review.
+        let first_line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        let begins_as_text = str::from_utf8(first_line).is_ok_and(|line| !line.contains('\0'));
+        let is_binary = !begins_as_text
+            && bytes.iter().take(8000).filter(|byte| **byte == 0).count() * 200 > bytes.len().min(8000);
         let escaped =
             |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
         Ok(if is_binary { Err(bytes.len() as u64) } else { Ok(bytes.utf8_chunks().map(escaped).collect()) })

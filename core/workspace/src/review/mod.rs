@@ -5,7 +5,7 @@ mod base;
 mod change_set;
 mod collect;
 mod copy;
-mod credentials;
+pub(crate) mod credentials;
 mod diff;
 mod screen;
 
@@ -56,6 +56,13 @@ impl Review {
                 || Path::new(pattern).starts_with(root)
             {
                 return Err(bad(pattern, &"it would hide nothing"));
+            }
+            let folders = Path::new(pattern.trim_start_matches('/')).ancestors().skip(1);
+            if let Some(link) = folders.into_iter().find(|folder| root.join(folder).is_symlink()) {
+                return Err(bad(
+                    pattern,
+                    &format_args!("{} is a link, so it would hide nothing", shown(link)),
+                ));
             }
             let line = pattern.strip_prefix("./").map_or(pattern.into(), |anchored| format!("/{anchored}"));
             patterns.add_line(None, &line).map_err(|why| bad(pattern, &why))?;

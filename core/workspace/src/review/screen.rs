@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
-use cloche_protocol::files::Now;
+use cloche_protocol::files::{Now, TOUCHED_PATH_LIMIT};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::{Review, Standing};
@@ -26,7 +26,9 @@ impl<'a> Screen<'a> {
     /// `path` is relative, and holds only plain names.
     pub fn standing(&mut self, path: &Path, now: &Now, is_folder: bool) -> Standing {
         let why = match now {
-            _ if self.is_protected(path) => "it is protected",
+            _ if path.as_os_str().len() > TOUCHED_PATH_LIMIT => "its path is too long",
+            _ if self.is_protected(path) || self.is_beside_head(path) => "it is protected",
+            _ if path.ends_with(cloche_platform::beneath::TEMPORARY) => "`apply` uses that name itself",
             _ if self.review.hides(path, is_folder) => "it is hidden",
             // The folders above a path that may be written are made with it.
             _ if self.review.write.as_ref().is_some_and(|write| {
@@ -75,23 +77,23 @@ impl<'a> Screen<'a> {
         folded.ancestors().any(|part| part.ends_with(".git") || (is_guarded(part) && !is_lifted(part)))
     }
 
-    /// `..` may only come first: after a name it could follow another link out.
+    /// git's settings, in a folder of the host's that lacks little else to be a repository.
+    fn is_beside_head(&self, path: &Path) -> bool {
+        path.ancestors().filter(|part| crate::git::is_setting(part)).any(|setting| {
+            let head = self.review.root.join(setting).with_file_name("HEAD");
+            crate::git::read(&head).is_some_and(|text| crate::git::is_head(text.as_bytes()))
+        })
+    }
+
     fn may_link(&mut self, path: &Path, target: &Path) -> bool {
-        let (mut place, mut may_climb) = (path.parent().unwrap_or(path).to_owned(), true);
-        for part in target.components() {
-            match part {
-                Component::CurDir => {}
-                Component::ParentDir if may_climb && place.pop() => {}
-                Component::Normal(name) => (place, may_climb) = (place.join(name), false),
-                _ => return false,
-            }
-        }
-        // A link that the host has may lead out too.
-        let stays_inside = crate::real_path(&self.review.root.join(&place)).starts_with(&self.review.root);
-        !target.as_os_str().is_empty()
-            && stays_inside
-            && !self.is_protected(&place)
-            && !self.review.hides(&place, false)
+        let Some(place) = place_of(path, target) else { return false };
+        // A link that the host has may lead elsewhere.
+        let real = crate::real_path(&self.review.root.join(&place));
+        real.strip_prefix(&self.review.root).is_ok_and(|real| {
+            [&place, real]
+                .into_iter()
+                .all(|place| !self.is_protected(place) && !self.review.hides(place, false))
+        })
     }
 
     /// The topmost part of the path that the host's `.gitignore` files cover.
@@ -110,6 +112,20 @@ impl<'a> Screen<'a> {
         };
         parts.into_iter().rev().find(is_ignored).map(Into::into)
     }
+}
+
+/// Where a link leads, if that is inside. `..` may only come first: after a name it could follow another link out.
+pub fn place_of(link: &Path, target: &Path) -> Option<PathBuf> {
+    let (mut place, mut may_climb) = (link.parent()?.to_owned(), true);
+    for part in target.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if may_climb && place.pop() => {}
+            Component::Normal(name) => (place, may_climb) = (place.join(name), false),
+            _ => return None,
+        }
+    }
+    (!target.as_os_str().is_empty()).then_some(place)
 }
 
 fn rules_in(folder: &Path) -> Gitignore {
