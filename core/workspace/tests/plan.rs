@@ -126,7 +126,6 @@ fn what_cannot_be_given_safely_is_refused() {
         (vec![request(&inside, &["missing"])], "cannot be used"),
         (vec![request(&inside, &["alias"])], "through a link"),
         (vec![request(&inside, &["."]), request(&inside.join("link"), &[])], "a guest could have made"),
-        (vec![at("/usr/no-such-place")], "the image has no"),
         (vec![at("relative")], "absolute"),
         (vec![at("/a/../proc")], "absolute"),
         (vec![at("/proc/x")], "its own"),
@@ -138,6 +137,10 @@ fn what_cannot_be_given_safely_is_refused() {
         assert!(error.to_string().contains(why), "{error}");
     }
     assert!(plan(&[request(&inside, &["file"]), at("/mnt/out")], &own).is_ok());
+    let on_host_image =
+        |guest| cloche_workspace::check_fits_host_image(&plan(&[at(guest)], &own).unwrap().folders[0]);
+    assert!(on_host_image("/usr/share").is_ok());
+    assert!(on_host_image("/usr/no-such-place").unwrap_err().to_string().contains("the image has no"));
     let logging = |log: &str| {
         plan(&[request(&inside, &["."])], &OwnFiles { log: Some(inside.join(log)), ..OwnFiles::default() })
     };
