@@ -55,6 +55,11 @@ impl Command {
         }
     }
 
+    /// The program and its arguments.
+    pub fn arguments(&self) -> &[OsString] {
+        &self.arguments
+    }
+
     /// Sets a variable, over the sandbox's.
     pub fn env(mut self, name: impl Into<String>, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.into(), value.as_ref().into()));

@@ -63,7 +63,7 @@ pub use policy_file::{Imported, PolicyFile, Verdict, import_srt};
 pub use presets::Preset;
 pub use process::{Control, Event, ExitStatus, Output, Process, Signal, Stdin};
 pub use review::apply;
-pub use runtime::find_runtime;
+pub use runtime::{find_runtime, set_packaged_runtime};
 pub use sandbox::Sandbox;
 pub use secret::{Keeper, Secret, SecretStore, StoredSecret};
 pub use setup::SetupStep;

@@ -1,16 +1,27 @@
 //! Finds the executable, the agent and the kernel.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use crate::{Error, ErrorCode, Result, Runtime, quoted};
 
 const FILES: [&str; 3] = ["cloche", "cloche-agent", "cloche-kernel"];
 
-/// Finds the runtime: in `CLOCHE_RUNTIME` alone if that is set, else beside this program, else
-/// beside `cloche` on `PATH`.
+static PACKAGED: OnceLock<PathBuf> = OnceLock::new();
+
+/// Names the folder in which a package, such as a wheel, carries the runtime. Only the first call counts.
+pub fn set_packaged_runtime(folder: impl Into<PathBuf>) {
+    PACKAGED.get_or_init(|| folder.into());
+}
+
+/// Finds the runtime: in `CLOCHE_RUNTIME` alone if that is set, else in the package's folder alone if
+/// there is one, else beside this program, else beside `cloche` on `PATH`.
 pub fn find_runtime() -> Result<Runtime> {
     if let Some(folder) = std::env::var_os("CLOCHE_RUNTIME").filter(|folder| !folder.is_empty()) {
         return search([("CLOCHE_RUNTIME", Some(folder.into()))]);
+    }
+    if let Some(folder) = PACKAGED.get() {
+        return search([("in the package", Some(folder.clone()))]);
     }
     let folder_of = |program: PathBuf| program.parent().map(Path::to_owned);
     search([

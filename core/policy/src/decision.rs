@@ -11,7 +11,7 @@ use crate::{Host, Request, Rule, printable};
 const RULE_LIMIT: usize = 600;
 
 /// A stable code for a decision. All but the first are denials.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {

@@ -120,14 +120,14 @@ pub struct SandboxInfo {
 }
 
 /// What this host lacks for the full jail.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct JailGap {
     pub problem: String,
     pub fix: String,
 }
 
 /// What runs the guest.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Engine {
@@ -140,7 +140,7 @@ pub enum Engine {
 }
 
 /// How tightly the engine is confined.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Jail {
     /// Namespaces, Landlock and seccomp.

@@ -12,7 +12,7 @@ pub struct Error {
 }
 
 /// The kind of an [`Error`].
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorCode {
@@ -58,6 +58,10 @@ pub enum ErrorCode {
     Closed,
     /// The host refused something: a file, a process, a descriptor.
     Io,
+    /// An SDK's call was cancelled.
+    Cancelled,
+    /// A fault in cloche itself.
+    Internal,
 }
 
 impl Error {

@@ -104,7 +104,7 @@ pub enum Warning {
 }
 
 /// One line of the decision log. All its text is safe to print.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Decision {
     /// RFC 3339, in UTC.
@@ -134,7 +134,7 @@ pub struct Decision {
 }
 
 /// Whether traffic passed.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ruling {
     Allow,

@@ -74,13 +74,21 @@ impl Secret {
         Self::from_source(name.clone(), Source::Store(name))
     }
 
+    /// A secret whose value is this process's variable of the same name, else the store's.
+    pub fn from_env_or_store(name: impl Into<String>) -> Self {
+        Self::from_source(name, Source::VariableOrStore)
+    }
+
     /// Reads the short form, `NAME@HOST[:PORT][,HOST…]`. The value is this process's `$NAME`, else the store's.
     pub fn parse(text: &str) -> Self {
         let (name, hosts) = text.split_once('@').map_or((text, None), |(name, hosts)| (name, Some(hosts)));
-        hosts
-            .into_iter()
-            .flat_map(|hosts| hosts.split(','))
-            .fold(Self::from_source(name, Source::VariableOrStore), Self::host)
+        hosts.into_iter().flat_map(|hosts| hosts.split(',')).fold(Self::from_env_or_store(name), Self::host)
+    }
+
+    /// Gives it another name in the guest than the variable or the stored secret that it comes from.
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
     }
 
     /// Binds the secret to `HOST[:PORT]`, by default on port 443. That also allows the host, unless

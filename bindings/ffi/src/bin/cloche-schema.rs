@@ -1,0 +1,5 @@
+//! Prints the schema that the SDKs are generated from.
+
+fn main() {
+    println!("{:#}", cloche_ffi::schema());
+}

@@ -1,0 +1,97 @@
+//! Policy files and presets. Nothing here reads a secret.
+
+use std::collections::BTreeMap;
+
+use cloche::{PolicyFile, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::sandbox::{Denial, Named};
+use super::text;
+use crate::call::{Call, blocking};
+use crate::wire::{Nothing, Path};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Load {
+    file: Path,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    file: Path,
+    request: String,
+}
+
+/// What a policy says of a request.
+#[derive(JsonSchema, Serialize)]
+pub struct Verdict {
+    is_allowed: bool,
+    /// The rule that allows it.
+    rule: Option<String>,
+    /// Why it is denied.
+    denial: Option<Denial>,
+}
+
+/// A policy made from another sandbox's settings.
+#[derive(JsonSchema, Serialize)]
+pub struct Imported {
+    /// The policy file, as YAML.
+    policy: String,
+    /// Each setting that was dropped, narrowed or could not be expressed.
+    notes: Vec<String>,
+}
+
+/// What a preset adds to a sandbox on this machine.
+#[derive(JsonSchema, Serialize)]
+pub struct Preset {
+    name: String,
+    allow: Vec<String>,
+    deny: Vec<String>,
+    resolve: BTreeMap<String, String>,
+    upstream_ca: Vec<String>,
+    /// Variables that point the guest's client at the same hosts.
+    env: BTreeMap<String, String>,
+    /// Files in the guest that do so, by path.
+    files: BTreeMap<String, String>,
+    /// What was left out, and why.
+    notices: Vec<String>,
+}
+
+pub async fn validate(_: &mut Call, Load { file }: Load) -> Result<()> {
+    blocking(|| PolicyFile::load(file.0).map(drop)).await
+}
+
+pub async fn check(_: &mut Call, Check { file, request }: Check) -> Result<Verdict> {
+    Ok(match blocking(move || PolicyFile::load(file.0)?.check(&request)).await? {
+        cloche::Verdict::Allow(rule) => Verdict { is_allowed: true, rule: Some(rule), denial: None },
+        cloche::Verdict::Deny(denial) => {
+            Verdict { is_allowed: false, rule: None, denial: Some(denial.into()) }
+        }
+    })
+}
+
+pub async fn import_srt(_: &mut Call, Load { file }: Load) -> Result<Imported> {
+    let cloche::Imported { policy, notes, .. } = blocking(|| cloche::import_srt(file.0)).await?;
+    Ok(Imported { policy, notes })
+}
+
+pub async fn presets(_: &mut Call, _: Nothing) -> Result<Vec<String>> {
+    blocking(cloche::Preset::names).await
+}
+
+pub async fn preset(_: &mut Call, Named { name }: Named) -> Result<Preset> {
+    let cloche::Preset { name, allow, deny, resolve, upstream_ca, env, files, notices, .. } =
+        blocking(move || cloche::Preset::expand(&name)).await?;
+    Ok(Preset {
+        name,
+        allow,
+        deny,
+        resolve: resolve.into_iter().map(|(name, address)| (name, address.to_string())).collect(),
+        upstream_ca: upstream_ca.iter().map(text).collect(),
+        env: env.into_iter().collect(),
+        files: files.into_iter().collect(),
+        notices,
+    })
+}

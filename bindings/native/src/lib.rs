@@ -1,0 +1,1 @@
+//! The FFI surface, for Go and Ruby.

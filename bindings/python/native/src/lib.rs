@@ -1,0 +1,1 @@
+//! The FFI surface, as a Python module.
