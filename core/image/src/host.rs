@@ -38,8 +38,19 @@ const JAVA_SETTINGS: [&str; 11] = [
     "jaxp.properties",
 ];
 
-const FOLDERS: [(&str, u32); 17] = [
+/// Written in the place of the host's, where it has them. Without the first, Debian's matplotlib cannot be
+/// imported; without the second, all that draws text complains.
+const STAND_INS: [(&str, &str); 2] = [
+    ("/etc/matplotlibrc", ""),
+    (
+        "/etc/fonts/fonts.conf",
+        "<fontconfig><dir>/usr/share/fonts</dir><cachedir prefix=\"xdg\">fontconfig</cachedir></fontconfig>\n",
+    ),
+];
+
+const FOLDERS: [(&str, u32); 18] = [
     ("/etc/alternatives", 0o755),
+    ("/etc/fonts", 0o755),
     ("/etc/pki/tls/certs", 0o755),
     ("/etc/ssl/certs", 0o755),
     ("/home", 0o755),
@@ -123,6 +134,9 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
         if let Ok(contents) = fs::read(path) {
             add(path, Entry::File(contents.into()));
         }
+    }
+    for (path, contents) in STAND_INS.into_iter().filter(|(path, _)| Path::new(path).exists()) {
+        add(path, text(contents));
     }
     let alternatives =
         fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|entry| entry.path());
