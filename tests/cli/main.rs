@@ -142,6 +142,17 @@ fn a_damaged_runtime_gives_an_error_with_the_console() {
 }
 
 #[test]
+fn the_example_of_model_written_code_uses_a_secret_that_it_cannot_read() {
+    let server = Server::start("api.test", 0);
+    let mut example = Command::new(program("example-code"));
+    let (_, stdout, stderr) =
+        outcome(example.arg(server.address.to_string()).arg(server.ca()).env("TOKEN", TOKEN).output());
+    assert!(stdout.starts_with("the code holds cloche_") && !stdout.contains(TOKEN), "{stdout}{stderr}");
+    assert!(stdout.ends_with("\n=> (200, 'ok')\n"), "{stdout}{stderr}");
+    assert!(server.received()[0].headers.contains(TOKEN));
+}
+
+#[test]
 fn the_examples_and_the_demo_work() {
     let (_, stdout, stderr) = outcome(Command::new(program("example-exec")).output());
     assert_eq!(

@@ -3,6 +3,7 @@
 
 mod changes;
 mod clients;
+mod code;
 mod limits;
 mod presets;
 mod protocols;

@@ -24,6 +24,7 @@
 #![warn(missing_docs)]
 
 mod builder;
+mod code;
 mod command;
 mod connection;
 mod decisions;
@@ -54,6 +55,7 @@ pub use cloche_protocol::secret::{Place, Placeholder};
 pub use cloche_protocol::{Error, ErrorCode};
 pub use cloche_workspace::review::{Applied, ChangeKind, ChangeSet, ChangeSets, PathChange, Standing};
 pub use cloche_workspace::{Change, ProtectedChange};
+pub use code::{Code, CodeError, CodeImage, CodeResult, Language};
 pub use command::Command;
 pub use decisions::Decisions;
 pub use files::{FileInfo, FileKind, Files};

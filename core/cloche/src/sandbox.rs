@@ -14,6 +14,7 @@ use cloche_workspace::Baseline;
 use cloche_workspace::review::{ChangeSet, Copy, Review};
 use tokio::task::JoinHandle;
 
+use crate::code::Contexts;
 use crate::command::Defaults;
 use crate::connection::{self, Connection, supervisor_lost};
 use crate::images::Chosen;
@@ -22,8 +23,8 @@ use crate::review::UnderReview;
 use crate::settings::Settings;
 use crate::volumes::Lease;
 use crate::{
-    Command, Decisions, Denial, Error, Files, Output, Process, ProtectedChange, Result, SandboxBuilder,
-    SandboxInfo, Secret, Warning, blocking, network,
+    Code, CodeResult, Command, Decisions, Denial, Error, Files, Language, Output, Process, ProtectedChange,
+    Result, SandboxBuilder, SandboxInfo, Secret, Warning, blocking, network,
 };
 
 /// How long a supervisor gets to end by itself before it is killed.
@@ -36,6 +37,7 @@ pub struct Sandbox {
     info: SandboxInfo,
     defaults: Defaults,
     connection: Arc<Connection>,
+    contexts: Contexts,
     listener: Option<JoinHandle<()>>,
     supervisor: Supervisor,
     /// Until it is closed, if it can write to a folder.
@@ -71,6 +73,19 @@ impl Sandbox {
     pub async fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
         let command = command.into();
         Process::start(self.connection.clone(), command.spec(&self.defaults)?, command).await
+    }
+
+    /// Runs Python or JavaScript in an interpreter that keeps its state between calls. An exception, a
+    /// time-out and a crash are results, not errors. Cancelling the call interrupts the code.
+    #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
+    pub async fn run_code(&self, code: impl Into<Code>) -> Result<CodeResult> {
+        self.contexts.run(code.into(), &self.connection, &self.defaults).await
+    }
+
+    /// Ends a context's interpreter, if it has one, and all that it started. A call that is running
+    /// there returns with [`state_lost`](CodeResult::state_lost).
+    pub async fn end_context(&self, language: Language, context: &str) -> Result<()> {
+        self.contexts.end(language, context).await
     }
 
     /// What `cloche run` runs: the image's entry point, then these arguments or else the image's own command.
@@ -244,6 +259,7 @@ impl Sandbox {
             info,
             defaults,
             connection,
+            contexts: Contexts::default(),
             listener,
             supervisor,
             baseline,
