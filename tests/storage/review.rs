@@ -1,6 +1,10 @@
 use cloche_tests::Site;
 use cloche_tests::daemons::as_user;
 
+/// Gives the guest's git an author.
+const RUN: &str = "cloche run -e GIT_AUTHOR_NAME=g -e GIT_COMMITTER_NAME=g -e EMAIL=g@test";
+const REFS: &str = "for-each-ref --format='%(refname) %(subject)'";
+
 /// Runs a script in the site's `work`, and gives all that it printed, with ids as `ID`.
 fn in_work(site: &Site, script: &str) -> String {
     let who = "GIT_AUTHOR_NAME=t GIT_AUTHOR_EMAIL=t@test GIT_COMMITTER_NAME=t GIT_COMMITTER_EMAIL=t@test";
@@ -10,6 +14,7 @@ fn in_work(site: &Site, script: &str) -> String {
         &format!("exec 2>&1; export {who} GIT_CONFIG_GLOBAL=/dev/null; cd work; {script}"),
     )
     .0;
+    let said = said.replace(site.path("").to_str().unwrap(), "/");
     let ids = said.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() == 12);
     ids.fold(said.clone(), |said, id| said.replace(id, "ID"))
 }
@@ -115,13 +120,116 @@ fn no_way_round_gives_the_guest_a_credential_or_a_hidden_file() {
     site.write("work/main/real/key", "hunter2\n");
     site.write("work/main/p.yaml", "workspace: { path: ., hide: [cfg/key] }");
     let script = "cd main; ln -s real cfg; cloche run -f p.yaml true 2>&1 | grep -o '`cfg` is a link'
-        git init -qb main; GIT_REFLOG_ACTION='pull https://u:hunter2@a.test/x' git commit -qm first --allow-empty; git worktree add -q ../tree
-        cloche run -w ../tree -- echo allowed 2>/dev/null
+        git init -qb main; GIT_REFLOG_ACTION='pull https://u:hunter2@a.test/x' git commit -qm first --allow-empty
         git config http.extraheader hunter2; cp .git/config .git/config.bak; grep -rl hunter2 .git | sort
-        cloche run -w . -- grep -r hunter2 .git; echo status $?; cloche run -w ../tree true 2>&1 | grep -o 'has a credential'";
+        cloche run -w . -- grep -r hunter2 .git; echo status $?";
     let on_host = ".git/config\n.git/config.bak\n.git/logs/HEAD\n.git/logs/refs/heads/main\n";
+    assert_eq!(in_work(&site, script), format!("`cfg` is a link\n{on_host}status 1\n"));
+}
+
+#[test]
+fn a_linked_worktree_gets_a_cleaned_repository_that_takes_commits() {
+    let site = Site::new("unused.test");
+    site.write("work/seed/file", "first\n");
+    site.write(
+        "guest.sh",
+        "grep -rl hunter2 .git; test -e $(dirname $PWD)/bare || echo unseen; git status --short --branch
+        git remote get-url origin; git commit -qam second; git fsck --strict; git log --format=%s",
+    );
+    let script = format!(
+        "(cd seed; git init -qb main; git add .; git commit -qm first); git clone -q --bare seed bare; cd bare
+         git worktree add -q ../tree; git worktree add -q ../other; echo hunter2 | tee cookies >worktrees/other/COMMIT_EDITMSG; cd ../tree
+         git config remote.origin.url https://u:hunter2@git.test/r; git config credential.helper '!echo password=hunter2'
+         git config extensions.worktreeConfig true; git config --unset core.bare; git config --worktree http.extraheader hunter2
+         GIT_REFLOG_ACTION='pull https://u:hunter2@git.test/r' git commit -qm pulled --allow-empty; grep -rl hunter2 ../bare | sort
+         echo second >file; git add file; {RUN} -w . -v ../../guest.sh:/guest.sh -- sh /guest.sh; cloche apply; git {REFS}; git fsck --strict"
+    );
+    insta::assert_snapshot!(in_work(&site, &script));
+}
+
+#[test]
+fn commits_in_submodules_and_refs_on_old_commits_come_back_and_the_rest_is_named() {
+    let site = Site::new("unused.test");
+    site.write("work/lib/file", "first\n");
+    let script = format!(
+        "(cd lib; git init -qb main; git add .; git commit -qm first); git init -qb main top; cd top
+         add() {{ git -c protocol.file.allow=always submodule -q \"$@\"; }}; add add ../lib sub; git commit -qm top; git tag -am old old
+         git clone -q ../lib plain; {RUN} -w . -- sh -c 'git status --short; git branch mark; git tag light
+             git -C sub commit -qm inner --allow-empty; git -C plain commit -qm nested --allow-empty; git init -q new'
+         cloche diff | tail -n 4; cloche apply 2>&1 | grep -v 'left out'; for at in . sub plain; do git -C $at {REFS} refs/cloche; done
+         git bundle verify -q ../../data/changes/*/commits 2>/dev/null && echo a sound bundle
+         echo; git -C sub config http.extraheader hunter2
+         {RUN} -w sub -- sh -c 'grep -r hunter2 .git; echo more >>file; git commit -qam alone'; cd sub; cloche apply; git show -s --format=%s $(git for-each-ref --format='%(refname)' 'refs/cloche/*/main') | sort
+         echo; cd ..; git worktree add -q ../tree; cd ../tree; add update --init
+         {RUN} -w . -- sh -c 'git -C sub commit -qm deep --allow-empty; git status --short'; cloche apply; git -C sub {REFS} refs/cloche"
+    );
+    insta::assert_snapshot!(in_work(&site, &script));
+}
+
+#[test]
+fn links_from_different_runs_cannot_together_lead_out() {
+    let site = Site::new("unused.test");
+    site.write("work/sub/file", "inside\n");
+    site.write("outside/file", "outside\n");
+    let script = "run() { cloche run -w . -- sh -c \"$1\" 2>&1 | grep -o '[0-9a-f]\\{12\\}' | head -n 1; }
+        ln -s ../outside out; ln -s ../nothing dangling
+        echo in turn; cloche apply $(run 'ln -s b/out a; ln -s dangling c'); cloche apply $(run 'ln -s . b; ln -s sub free')
+        echo side by side; first=$(run 'ln -s e/out d'); cloche apply $(run 'ln -s . e'); cloche apply $first
+        echo at the end of a chain; first=$(run 'ln -s . h'); cloche apply $(run 'ln -s g/out f'); cloche apply $(run 'ln -s h g'); cloche apply $first
+        cat */file";
+    insta::assert_snapshot!(in_work(&site, script));
+}
+
+#[test]
+fn a_hidden_file_that_git_tracks_gets_a_notice() {
+    let site = Site::new("unused.test");
+    site.write("work/.env", "hunter2\n");
+    site.write("work/p.yaml", "workspace: { path: ., hide: [.env] }");
+    site.write("work/q.yaml", "workspace: { path: ., hide: [.env, .git] }");
+    let script =
+        "git init -q; cloche run -f p.yaml echo untracked; git add .env; cloche run -f p.yaml git show :.env
+        cloche run -f q.yaml ls -A";
+    let notice = "`.env` is hidden, but git tracks it, so the guest can read it in `.git`; hide `.git` too";
+    assert_eq!(in_work(&site, script), format!("untracked\ncloche: {notice}\nhunter2\np.yaml\nq.yaml\n"));
+}
+
+#[test]
+fn what_is_ignored_is_what_git_would_ignore() {
+    let site = Site::new("unused.test");
+    site.write("work/.gitignore", "build/\n*.log\n/scratch/\n");
+    site.write("work/app/build/tracked", "old\n");
+    site.write("work/scratch/file", "");
+    let script = "git init -q; git add -f app; for at in app scratch; do cd $at
+        cloche run -w . -- sh -c 'mkdir -p build; echo new | tee build/tracked build/output >a.log' 2>/dev/null; cloche apply; grep -rl new . | sort; cd ..; done";
     assert_eq!(
         in_work(&site, script),
-        format!("`cfg` is a link\nallowed\n{on_host}status 1\nhas a credential\n")
+        "cloche: applied 1 change of ID\ncloche: skipped 2 changes under .gitignore; name a path to apply it\n./build/tracked\n\
+         cloche: applied 3 changes of ID\n./a.log\n./build/output\n./build/tracked\n"
+    );
+}
+
+#[test]
+fn a_file_stays_if_it_was_moved_to_a_path_that_is_not_applied() {
+    let site = Site::new("unused.test");
+    for name in ["renamed", "edited", "ignored", "within", "removed"] {
+        site.write(&format!("work/src/{name}"), name);
+    }
+    site.write("work/.gitignore", "*.tmp");
+    site.write("work/p.yaml", "workspace: { path: ., write: [src] }");
+    let script = "cloche run -f p.yaml -- sh -c 'cd src; mv renamed ../other; mv edited ..; echo >>../edited; mv ignored x.tmp
+        cp within ../copy; mv within moved; rm removed'; cloche apply; ls src";
+    insta::assert_snapshot!(in_work(&site, script));
+}
+
+#[test]
+fn naming_every_path_applies_the_set_and_undo_restores_permissions() {
+    let site = Site::new("unused.test");
+    site.write("work/private/deep/key", "");
+    let script = "chmod 700 private; chmod 750 private/deep; chmod 464 private/deep/key; state() { cloche changes ls | cut -c15-21; }
+        cloche run -w . -- sh -c 'rm -rf private; touch new' 2>/dev/null; cloche apply private; state; cloche apply new; state; ls
+        cloche apply --undo private/deep/key; state; stat -c %a private private/deep private/deep/key";
+    assert_eq!(
+        in_work(&site, script).lines().filter(|line| !line.starts_with("cloche:")).collect::<Vec<_>>(),
+        ["pending", "applied", "new", "pending", "700", "750", "464"]
     );
 }

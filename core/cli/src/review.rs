@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use cloche::{ChangeSet, ChangeSets, Error, PathChange, Result, Standing};
+use cloche::{Applied, ChangeSet, ChangeSets, Error, PathChange, Result, Standing};
 
 use crate::arguments::Changes;
 use crate::report;
@@ -34,7 +34,7 @@ pub fn apply(words: &[PathBuf], undoes: bool) -> Result<u8> {
         set.id
     ));
     if paths.is_empty() && !undoes {
-        what_else(&set)?;
+        what_else(&set, &applied);
     }
     Ok((!applied.conflicts.is_empty()).into())
 }
@@ -71,30 +71,34 @@ pub fn summarise(set: &ChangeSet) -> Result<()> {
     let more: String = others.chain(set.has_commits.then(|| ", and commits".into())).collect();
     let (pending, id) = (count(of(|standing| *standing == Standing::Pending)), &set.id);
     report::say(format_args!("{pending} pending{more}; see `cloche diff {id}`, then `cloche apply {id}`"));
+    not_kept(set);
     Ok(())
 }
 
 /// What an apply of everything did not write to the folder.
-fn what_else(set: &ChangeSet) -> Result<()> {
-    let is_ignored =
-        |change: &&PathChange| matches!(change.standing, Standing::Ignored(_)) && !change.is_folder();
-    match set.changes()?.iter().filter(is_ignored).count() {
-        0 => {}
-        ignored => {
-            report::say(format_args!("skipped {} under .gitignore; name a path to apply it", count(ignored)))
+fn what_else(set: &ChangeSet, applied: &Applied) {
+    if applied.skipped > 0 {
+        report::say(format_args!(
+            "skipped {} under .gitignore; name a path to apply it",
+            count(applied.skipped)
+        ));
+    }
+    for (repository, bundle) in set.bundles() {
+        let (is_own, id) = (repository.as_os_str().is_empty(), &set.id);
+        let folder = if is_own { "the folder".into() } else { shown(&repository) };
+        if !applied.repositories.contains(&repository) {
+            report::say(format_args!("{folder} is no repository, so the commits stay in {}", shown(&bundle)));
+        } else if is_own {
+            report::say(format_args!("its commits are under refs/cloche/{id}/"));
+        } else {
+            report::say(format_args!("its commits in {folder} are under refs/cloche/{id}/ there"));
         }
     }
-    match set.bundle() {
-        Some(_) if set.workspace.join(".git").exists() => {
-            report::say(format_args!("its commits are under refs/cloche/{}/", set.id))
-        }
-        Some(bundle) => report::say(format_args!(
-            "the folder is no repository, so the commits stay in {}",
-            shown(&bundle)
-        )),
-        None => {}
-    }
-    Ok(())
+    not_kept(set);
+}
+
+fn not_kept(set: &ChangeSet) {
+    set.not_kept.iter().for_each(|what| report::say(format_args!("not kept: {what}")));
 }
 
 fn left_out(changes: &[PathChange]) {

@@ -24,6 +24,7 @@
 #![warn(missing_docs)]
 
 mod builder;
+mod bundles;
 mod code;
 mod command;
 mod connection;

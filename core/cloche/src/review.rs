@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use cloche_protocol::agent::COPY_PATH;
 use cloche_workspace::review::{Applied, ChangeSet, Copy, Review};
 
 use crate::programs::Reach;
-use crate::{Command, Error, ErrorCode, Result, Sandbox, quoted};
+use crate::{Error, ErrorCode, Result, Sandbox, blocking, bundles, quoted};
 
-const BUNDLE_LIMIT: usize = 1 << 30;
 const REF_LIMIT: usize = 1000;
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
@@ -26,70 +24,33 @@ impl UnderReview {
     /// It ends every command in the guest. The files are kept even if the commits cannot be.
     pub async fn collect(self, sandbox: &Sandbox) -> (Option<ChangeSet>, Result<()>) {
         let (root, id) = (self.review.root().to_owned(), sandbox.info().id.clone());
-        let (commits, bundled) = bundle(sandbox, &root)
-            .await
-            .map_or_else(|error| (Vec::new(), Err(error)), |commits| (commits, Ok(())));
-        let collect = move |mut stream| self.review.collect(&id, &self.copy, &mut stream, &commits);
-        match sandbox.files().user("0").changes(&root, TIME_LIMIT, collect).await.flatten() {
+        let collect = move |mut stream| self.review.collect(&self.copy, &mut stream);
+        let mut collected =
+            match sandbox.files().user("0").changes(&root, TIME_LIMIT, collect).await.flatten() {
+                Ok(collected) => collected,
+                Err(error) => return (None, Err(error)),
+            };
+        let (bundles, bundled) = bundles::make(sandbox, &root, &mut collected, TIME_LIMIT).await;
+        match blocking(move || collected.store(&id, &bundles)).await.flatten() {
             Ok(set) => (set, bundled),
             Err(error) => (None, Err(error)),
         }
     }
 }
 
-/// The commits that the copy did not have. Without git in the guest, or a repository, there are none.
-async fn bundle(sandbox: &Sandbox, root: &Path) -> Result<Vec<u8>> {
-    let git = async |folder: &Path, arguments: &[&str], input: Vec<u8>| {
-        let command =
-            Command::new(["git", "--git-dir=.git"].iter().chain(arguments)).current_dir(folder).stdin(input);
-        sandbox
-            .exec(command.env("LC_ALL", "C").user("0").timeout(TIME_LIMIT).output_limit(BUNDLE_LIMIT))
-            .await
-    };
-    // A commit leaves new objects, and starting git is slow in an emulated guest.
-    if sandbox
-        .files()
-        .user("0")
-        .stat(format!("{}/.git/objects", cloche_protocol::agent::CHANGES_PATH))
-        .await
-        .is_err()
-    {
-        return Ok(Vec::new());
-    }
-    let known = match git(COPY_PATH.as_ref(), &["rev-list", "--no-walk", "--all"], Vec::new()).await {
-        Err(error) if matches!(error.code(), ErrorCode::CommandNotFound | ErrorCode::CommandFailed) => {
-            return Ok(Vec::new());
-        }
-        known => known?.stdout_text().lines().map(|commit| format!("^{commit}\n")).collect::<String>(),
-    };
-    let has_head = git(root, &["rev-parse", "--verify", "HEAD"], Vec::new()).await?.status.success();
-    let arguments =
-        ["bundle", "create", "--quiet", "-", "--branches", "--tags", "--glob=refs/stas[h]", "--stdin"];
-    let made = git(root, &arguments, (known + if has_head { "HEAD\n" } else { "" }).into()).await?;
-    if made.status.success() {
-        return Ok(made.stdout);
-    }
-    if made.stderr_text().contains("empty bundle") {
-        return Ok(Vec::new());
-    }
-    Err(Error::new(
-        ErrorCode::Io,
-        format!(
-            "the guest's git could not pack its commits: {}",
-            cloche_policy::printable(made.stderr.trim_ascii(), 400)
-        ),
-        "they are lost; the changes to files were kept, and `cloche changes ls` lists them",
-    ))
-}
-
 /// Applies a change set: all that is pending, with its commits, or else all at and below `paths`,
 /// which are relative to the workspace. It blocks.
 pub fn apply(set: &ChangeSet, paths: &[PathBuf]) -> Result<Applied> {
-    set.apply_with(paths, |bundle| {
-        if !set.workspace.join(".git").exists() {
+    if !paths.is_empty() {
+        return set.apply_files(paths);
+    }
+    set.apply_with(paths, |repository, bundle| {
+        let work_tree = set.workspace.join(repository);
+        // A link that has appeared could lead to any repository.
+        if !work_tree.join(".git").exists() || cloche_workspace::real_path(&work_tree) != work_tree {
             return Ok(false);
         }
-        take_commits(set, bundle).map(|()| true).map_err(|error| {
+        take_commits(set, &work_tree, bundle).map(|()| true).map_err(|error| {
             let why = cloche_policy::printable(error.to_string().as_bytes(), 400);
             Error::new(
                 ErrorCode::Io,
@@ -101,7 +62,7 @@ pub fn apply(set: &ChangeSet, paths: &[PathBuf]) -> Result<Applied> {
 }
 
 /// `git fetch` would take other things than a bundle, and older versions do not check a bundle's objects.
-fn take_commits(set: &ChangeSet, bundle: &Path) -> io::Result<()> {
+fn take_commits(set: &ChangeSet, work_tree: &Path, bundle: &Path) -> io::Result<()> {
     let mut reader = BufReader::new(File::open(bundle)?);
     let header = (&mut reader)
         .take(16 << 20)
@@ -130,9 +91,10 @@ fn take_commits(set: &ChangeSet, bundle: &Path) -> io::Result<()> {
         let mut git = std::process::Command::new(
             reach.find_program("git").ok_or_else(|| io::Error::other("git is not on PATH"))?,
         );
-        git.args(["--git-dir=.git", "-c", "core.hooksPath=/dev/null"])
-            .args(arguments)
-            .current_dir(&set.workspace);
+        git.args(["--git-dir=.git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="])
+            .args(arguments);
+        // A partial clone would fetch whatever object the guest names, by the command that its settings give.
+        git.env("GIT_ALLOW_PROTOCOL", "none").current_dir(work_tree);
         let output = git.stdin(input).stdout(Stdio::null()).output()?;
         if !output.status.success() {
             return Err(io::Error::other(String::from_utf8_lossy(output.stderr.trim_ascii())));

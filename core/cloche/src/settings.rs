@@ -47,7 +47,8 @@ impl Settings {
     /// Copies the workspace, once the user who will own it is known. It blocks.
     pub(crate) fn with_copy(mut self) -> Result<Self> {
         let Some((review, is_writable)) = &self.review else { return Ok(self) };
-        let copy = review.copy(self.spec.owner)?;
+        let mut copy = review.copy(self.spec.owner)?;
+        self.notices.append(&mut copy.notices);
         let disk = (self.spec.engine != Some(Engine::Process)).then(|| copy.disk());
         if disk.is_none() {
             let host = copy.tree()?.to_string_lossy().into();
@@ -170,7 +171,7 @@ impl SandboxBuilder {
             ));
         }
         Ok(Some((
-            Review::new(&root, &workspace.hide, workspace.write.as_deref(), own)?,
+            Review::new(&root, &workspace.hide, workspace.write.as_deref(), own, folders)?,
             workspace.mode == Mode::Review,
         )))
     }
@@ -179,20 +180,14 @@ impl SandboxBuilder {
         let (mounts, volumes): (Vec<_>, Vec<_>) =
             self.mounts.iter().map(Mount::request).collect::<Result<_>>()?;
         let volumes: Vec<_> = volumes.into_iter().flatten().collect();
-        let request = |is_live| {
-            self.workspace
-                .as_ref()
-                .filter(|workspace| (workspace.mode == Mode::Live) == is_live)
-                .map(Workspace::request)
-        };
-        let requests: Vec<_> = request(true).into_iter().chain(mounts).collect();
+        let live = self.workspace.iter().filter(|workspace| workspace.mode == Mode::Live);
+        let requests: Vec<_> = live.map(Workspace::request).chain(mounts).collect();
         let secret_files = self.secrets.iter().filter_map(|secret| match &secret.source {
             Source::File(path) => Some(path.clone()),
             _ => None,
         });
         let hidden = cloche_platform::files::data_folder().into_iter().chain(secret_files).collect();
         let own = OwnFiles {
-            copied: request(false),
             hidden,
             volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
             inputs: self.network.upstream_cas.clone(),

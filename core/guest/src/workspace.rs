@@ -57,7 +57,7 @@ pub fn send_changes(root: &Path, stream: &mut impl Write) -> io::Result<()> {
         for entry in now.intersection(&touched).map(|name| path.join(name)) {
             let place = root.join(&entry);
             // Commits go as a bundle.
-            if entry.ends_with(".git/objects") || is_mounted_on(&place) {
+            if is_gits_objects(&entry, &place) || is_mounted_on(&place) {
                 continue;
             }
             if entry.as_os_str().len() > TOUCHED_PATH_LIMIT {
@@ -110,6 +110,12 @@ fn names(folder: &Path) -> io::Result<BTreeSet<OsString>> {
 fn is_real_folder(path: &Path) -> bool {
     path.ancestors()
         .all(|part| Path::new(COPY_PATH).join(part).symlink_metadata().is_ok_and(|file| file.is_dir()))
+}
+
+fn is_gits_objects(entry: &Path, place: &Path) -> bool {
+    entry.ends_with("objects")
+        && entry.iter().any(|name| name == ".git")
+        && place.with_file_name("refs").is_dir()
 }
 
 fn is_mounted_on(path: &Path) -> bool {

@@ -13,12 +13,55 @@ const READ_LIMIT: u64 = 1 << 20;
 /// Files may include each other.
 const NAMED_LIMIT: usize = 100;
 
+/// Where a work tree's repository is. The paths hold no link.
+pub struct Repository {
+    /// It has `HEAD` and the index.
+    pub own: PathBuf,
+    /// It has the objects and the branches. It is another folder only for a linked worktree.
+    pub common: PathBuf,
+}
+
+impl Repository {
+    pub fn of(work_tree: &Path) -> Option<Self> {
+        let dot_git = work_tree.join(".git");
+        let own = pointed_to(&dot_git).or_else(|| dot_git.canonicalize().ok())?;
+        let common =
+            read(&own.join("commondir")).map_or(own.clone(), |path| real_path(&own.join(path.trim())));
+        own.join("HEAD").exists().then_some(Self { own, common })
+    }
+
+    /// That of a linked worktree or a submodule. It must point back, as only git on the host can have made it do.
+    pub fn pointing_back(work_tree: &Path) -> Option<Self> {
+        let own = pointed_to(&work_tree.join(".git"))?;
+        let mut work_trees =
+            ["config", "config.worktree"].into_iter().flat_map(|name| settings(&own.join(name), "worktree"));
+        let common = match read(&own.join("gitdir")) {
+            Some(back) if real_path(&own.join(back.trim())) == real_path(work_tree).join(".git") => {
+                own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned()
+            }
+            _ if work_trees.any(|back| real_path(&own.join(back)) == work_tree) => own.clone(),
+            _ => return None,
+        };
+        (common.join("HEAD").is_file() && common.join("objects").is_dir())
+            .then(|| Self { own: own.clone(), common })
+    }
+
+    /// The bytes in an object's id.
+    pub fn id_size(&self) -> usize {
+        if settings(&self.common.join("config"), "objectFormat").any(|name| name == "sha256") {
+            32
+        } else {
+            20
+        }
+    }
+}
+
 /// Whether the path is a `.git`, or is in one.
 pub fn is_inside(path: &Path) -> bool {
     path.iter().any(|name| is_one_of(name, &[".git"]))
 }
 
-/// A `.git` folder, a submodule's or a worktree's within it, or a bare repository.
+/// A `.git` folder, a submodule's or a worktree's within it, or a bare repository or a worktree's within that.
 pub fn is_repository(folder: &Path) -> bool {
     let has = |name| folder.join(name).exists();
     match is_inside(folder) {
@@ -26,7 +69,7 @@ pub fn is_repository(folder: &Path) -> bool {
             is_named(folder, &[".git"])
                 || (!is_named(folder, &["modules", "worktrees"]) && has("HEAD") && !is_storage(folder))
         }
-        false => ["HEAD", "objects", "refs"].into_iter().all(has),
+        false => has("HEAD") && (has("commondir") || (has("objects") && has("refs"))),
     }
 }
 
@@ -46,7 +89,7 @@ pub fn holds_settings(file: &Path) -> bool {
 }
 
 pub fn is_log(file: &Path) -> bool {
-    is_inside(file) && file.ancestors().any(|folder| is_named(folder, &["logs"]) && is_storage(folder))
+    file.ancestors().any(|folder| is_named(folder, &["logs"]) && is_storage(folder))
 }
 
 /// Whether git would accept a `HEAD` that begins so.
@@ -88,18 +131,9 @@ fn pointed_to(dot_git: &Path) -> Option<PathBuf> {
     dot_git.parent()?.join(read(dot_git)?.strip_prefix("gitdir:")?.trim()).canonicalize().ok()
 }
 
-/// The repository of a linked worktree or a submodule, to be mounted read-only so that git works.
-/// It must point back at the folder, as only git on the host can have made it do.
+/// The repository of a linked worktree or a submodule, which the guest needs for git to work.
 pub fn outside_repository(folder: &Folder, all: &[Folder]) -> Option<Folder> {
-    let root = Path::new(&folder.host);
-    let own = pointed_to(&root.join(".git"))?;
-    let repository = match read(&own.join("gitdir")) {
-        Some(back) if real_path(&own.join(back.trim())) == real_path(root).join(".git") => {
-            own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned()
-        }
-        _ if settings(&own.join("config"), "worktree").any(|back| real_path(&own.join(back)) == root) => own,
-        _ => return None,
-    };
+    let repository = Repository::pointing_back(folder.host.as_ref())?.common;
     // A pointer back that lies in a given folder proves nothing: a guest could have written it.
     let overlaps = |given: &str| repository.starts_with(given) || Path::new(given).starts_with(&repository);
     if folder.guest != folder.host
@@ -107,9 +141,7 @@ pub fn outside_repository(folder: &Folder, all: &[Folder]) -> Option<Folder> {
     {
         return None;
     }
-    let path = repository
-        .to_str()
-        .filter(|_| repository.join("HEAD").is_file() && repository.join("objects").is_dir())?;
+    let path = repository.to_str()?;
     Some(Folder { host: path.into(), guest: path.into(), ..Folder::default() })
 }
 

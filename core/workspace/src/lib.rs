@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod git;
+mod git_index;
 mod protected;
 mod request;
 pub mod review;
@@ -30,8 +31,6 @@ pub struct OwnFiles {
     pub hidden: Vec<PathBuf>,
     /// The volumes that were asked for. They are cloche's data, and nothing on the host runs what is in them.
     pub volumes: Vec<PathBuf>,
-    /// A workspace that is copied. It is not mounted, but its repository may have to be.
-    pub copied: Option<Request>,
     /// Files that cloche reads, such as CAs.
     pub inputs: Vec<PathBuf>,
     pub policy: Option<PathBuf>,
@@ -65,14 +64,9 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
     }
     let mut folders = requests.iter().map(Request::resolve).collect::<Result<Vec<_>, _>>()?;
     let is_users = |folder: &&Folder| !own.volumes.iter().any(|volume| volume == Path::new(&folder.host));
-    let copied = own.copied.as_ref().map(Request::resolve).transpose()?;
-    if let Some(repository) = copied.as_ref().and_then(|folder| git::outside_repository(folder, &folders)) {
-        review::credentials::check_none_in(repository.host.as_ref())?;
-    }
     let repositories: Vec<_> = folders
         .iter()
         .filter(is_users)
-        .chain(&copied)
         .filter_map(|folder| git::outside_repository(folder, &folders))
         .collect();
     let implied = repositories.iter().map(|repository| repository.host.clone()).collect();

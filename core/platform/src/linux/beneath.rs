@@ -79,6 +79,14 @@ impl Root {
         Ok(self.parent(&path.join(TEMPORARY), true).map(drop)?)
     }
 
+    /// A set-group-id bit that it has from its parent stays.
+    pub fn set_folder_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
+        let (parent, name) = self.parent(path, false)?;
+        let folder = fs::openat(parent, name, AS_FOLDER.difference(OFlags::PATH), Mode::empty())?;
+        let inherited = fs::fstat(&folder)?.st_mode & 0o2000;
+        Ok(fs::fchmod(folder, Mode::from_raw_mode(mode & 0o777 | inherited))?)
+    }
+
     /// Says whether it is gone: a folder goes only if it is empty.
     pub fn remove(&self, path: &Path, is_folder: bool) -> io::Result<bool> {
         let (folder, name) = self.parent(path, false)?;

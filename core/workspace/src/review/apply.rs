@@ -9,7 +9,8 @@ use cloche_platform::beneath::{Found, Root};
 use cloche_platform::machine::from_guest_bytes;
 use cloche_protocol::Error;
 
-use super::change_set::{APPLIED, BEGUN, Version, is_same};
+use super::change_set::{APPLIED, BEGUN, TAKEN, Version, is_same};
+use super::links::Links;
 use super::{ChangeSet, PathChange, Standing, failed};
 use crate::{invalid, shown};
 
@@ -23,9 +24,20 @@ pub struct Applied {
     pub conflicts: Vec<PathBuf>,
     /// Those of the chosen changes that are never applied.
     pub left_out: Vec<PathChange>,
+    /// The ignored files and links among the chosen that it passed over, as they were not named.
+    pub skipped: usize,
+    /// The repositories that took commits, as in [`ChangeSet::bundles`].
+    pub repositories: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Apply,
+    Undo,
 }
 
 struct Step<'a> {
+    direction: Direction,
     change: &'a PathChange,
     from: &'a Option<Version>,
     to: &'a Option<Version>,
@@ -35,28 +47,36 @@ impl ChangeSet {
     /// Applies the files: all that are pending, or all at and below `paths`, ignored ones included.
     /// A set with commits stays pending, so that `prune` keeps them.
     pub fn apply_files(&self, paths: &[PathBuf]) -> Result<Applied, Error> {
-        self.apply_with(paths, |_| Ok(false))
+        self.apply_with(paths, |_, _| Ok(false))
     }
 
-    /// `take` is given the bundle, and says whether git has its commits now.
+    /// `take` is given each of the [`bundles`](Self::bundles), and says whether git has its commits now.
     #[doc(hidden)]
     pub fn apply_with(
         &self,
         paths: &[PathBuf],
-        take: impl FnOnce(&Path) -> Result<bool, Error>,
+        mut take: impl FnMut(&Path, &Path) -> Result<bool, Error>,
     ) -> Result<Applied, Error> {
         let mark = |name| {
             fs::write(self.folder.join(name), "").map_err(|error| failed("write to", &self.folder, &error))
         };
         mark(BEGUN)?;
-        let applied = self.walk(paths, false)?;
-        if paths.is_empty()
-            && self.bundle().map_or(Ok(true), |bundle| take(&bundle))?
-            && applied.conflicts.is_empty()
-        {
+        let ((mut applied, is_whole), bundles) = (self.walk(paths, Direction::Apply)?, self.bundles());
+        let mut failure = None;
+        // One repository that refuses does not keep the others from their commits.
+        for (repository, bundle) in bundles.iter().filter(|_| paths.is_empty()) {
+            match take(repository, bundle) {
+                Ok(is_taken) => applied.repositories.extend(is_taken.then(|| repository.clone())),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        if applied.repositories.len() == bundles.len() {
+            mark(TAKEN)?;
+        }
+        if is_whole && self.folder.join(TAKEN).exists() {
             mark(APPLIED)?;
         }
-        Ok(applied)
+        failure.map_or(Ok(applied), Err)
     }
 
     /// Puts back what an apply changed: all of it, or all at and below `paths`.
@@ -68,12 +88,12 @@ impl ChangeSet {
             ));
         }
         let _ = fs::remove_file(self.folder.join(APPLIED));
-        self.walk(paths, true)
+        self.walk(paths, Direction::Undo).map(|(undone, _)| undone)
     }
 
-    /// The changes at and below `paths`, or all.
-    pub(super) fn chosen(&self, paths: &[PathBuf]) -> Result<Vec<PathChange>, Error> {
-        let mut changes = self.changes()?;
+    /// The changes at and below `paths`, or all; and then the others.
+    pub(super) fn chosen(&self, paths: &[PathBuf]) -> Result<(Vec<PathChange>, Vec<PathChange>), Error> {
+        let changes = self.changes()?;
         if let Some(unknown) =
             paths.iter().find(|path| !changes.iter().any(|change| change.path.starts_with(path)))
         {
@@ -82,50 +102,103 @@ impl ChangeSet {
                 "`cloche diff` shows what it has",
             ));
         }
-        changes.retain(|change| paths.is_empty() || paths.iter().any(|path| change.path.starts_with(path)));
-        Ok(changes)
+        let is_chosen =
+            |change: &PathChange| paths.is_empty() || paths.iter().any(|path| change.path.starts_with(path));
+        Ok(changes.into_iter().partition(is_chosen))
     }
 
-    fn walk(&self, paths: &[PathBuf], undoes: bool) -> Result<Applied, Error> {
+    /// Also says whether nothing is pending any more, whichever apply wrote it.
+    fn walk(&self, paths: &[PathBuf], direction: Direction) -> Result<(Applied, bool), Error> {
         let lock = |path: &Path| {
             File::open(path)
                 .and_then(|lock| lock.lock().map(|()| lock))
                 .map_err(|error| failed("use", path, &error))
         };
-        let (_locks, changes) = ([lock(&self.folder)?, lock(&self.workspace)?], self.chosen(paths)?);
+        let (_locks, (changes, others)) =
+            ([lock(&self.folder)?, lock(&self.workspace)?], self.chosen(paths)?);
         let root = Root::open(&self.workspace).map_err(|error| failed("use", &self.workspace, &error))?;
-        let (mut applied, mut steps) = (Applied::default(), Vec::new());
+        let mut applied = Applied::default();
+        // An undo puts a file back in a folder that is as private as it was.
+        let is_removed_parent = |change: &&PathChange| {
+            direction == Direction::Undo
+                && change.folder_mode.is_some()
+                && change.new.is_none()
+                && matches!(change.standing, Standing::Pending | Standing::Ignored(_))
+                && paths.iter().any(|path| path.starts_with(&change.path))
+        };
+        let mut steps: Vec<_> =
+            others.iter().filter(is_removed_parent).map(|change| Step::new(change, direction)).collect();
         for change in &changes {
             let is_asked = |part: &PathBuf| {
                 paths.iter().any(|path| path.starts_with(part) && change.path.starts_with(path))
             };
-            let (from, to) = if undoes { (&change.new, &change.old) } else { (&change.old, &change.new) };
             match &change.standing {
-                Standing::Pending => steps.push(Step { change, from, to }),
-                Standing::Ignored(part) if is_asked(part) => steps.push(Step { change, from, to }),
-                Standing::Dropped(part) if is_asked(part) => applied.left_out.push(change.clone()),
-                Standing::LeftOut(_) => applied.left_out.push(change.clone()),
-                _ => {}
+                Standing::Pending => steps.push(Step::new(change, direction)),
+                Standing::Ignored(part) if is_asked(part) => steps.push(Step::new(change, direction)),
+                Standing::Ignored(_) => applied.skipped += usize::from(!change.is_folder()),
+                Standing::Dropped(part) if !is_asked(part) => {}
+                Standing::Dropped(_) | Standing::LeftOut(_) => applied.left_out.push(change.clone()),
             }
         }
+        let refused =
+            if direction == Direction::Apply { self.take_tangled_links(&mut steps) } else { Vec::new() };
+        self.run(&root, steps, &mut applied)?;
+        let is_done = |change: &PathChange| {
+            change.standing != Standing::Pending
+                || change.is_folder()
+                || match (root.find(&change.path), &change.new) {
+                    (Ok(Found::Other), None) => true,
+                    _ => self.is(&root, &change.path, &change.new).unwrap_or(false),
+                }
+        };
+        let is_whole = applied.conflicts.is_empty() && refused.is_empty() && others.iter().all(is_done);
+        applied.left_out.extend(refused);
+        Ok((applied, is_whole))
+    }
+
+    /// The links were screened before other change sets, or the user, added theirs.
+    fn take_tangled_links(&self, steps: &mut Vec<Step>) -> Vec<PathChange> {
+        let mut links = Links::new(&self.workspace);
+        steps.iter().for_each(|step| links.add(&step.change.path, step.from, step.to));
+        let (mut reasons, mut refused) = (links.refused(), Vec::new());
+        steps.retain(|step| {
+            let Some(why) = reasons.remove(&step.change.path) else { return true };
+            refused.push(PathChange { standing: Standing::LeftOut(why), ..step.change.clone() });
+            false
+        });
+        refused
+    }
+
+    fn run(&self, root: &Root, mut steps: Vec<Step>, applied: &mut Applied) -> Result<(), Error> {
         let at = |step: &Step, error| failed("change", &self.workspace.join(&step.change.path), &error);
         // What must go goes from the leaves up, and then the rest comes from the root down.
         for step in steps.iter().rev().filter(|step| step.clears()) {
             let remove = || {
-                Ok(self.is(&root, &step.change.path, step.from)?
+                Ok(self.is(root, &step.change.path, step.from)?
                     && root.remove(&step.change.path, *step.from == Some(Version::Folder))?)
             };
             applied.changed += usize::from(
                 remove().map_err(|error| at(step, error))? && step.to.is_none() && !step.change.is_folder(),
             );
         }
+        // New links were judged as if those that go were gone.
+        steps.sort_by_key(|step| matches!(step.to, Some(Version::Link(_))));
+        let mut made = Vec::new();
         for step in &steps {
-            match self.put(&root, step).map_err(|error| at(step, error))? {
-                Some(is_written) => applied.changed += usize::from(is_written && !step.change.is_folder()),
+            match self.put(root, step).map_err(|error| at(step, error))? {
+                Some(true) => {
+                    applied.changed += usize::from(!step.change.is_folder());
+                    made.extend(step.folder_mode().map(|mode| (step, mode)));
+                }
+                Some(false) => {}
                 None => applied.conflicts.push(step.change.path.clone()),
             }
         }
-        Ok(applied)
+        // Only now can a folder be closed to its owner.
+        for (step, mode) in made.into_iter().rev() {
+            root.set_folder_mode(&step.change.path, mode).map_err(|error| at(step, error))?;
+        }
+        Ok(())
     }
 
     /// Whether it wrote something. `None` for a conflict.
@@ -141,13 +214,21 @@ impl ChangeSet {
         match step.to {
             Some(Version::File { offset, size, mode }) => {
                 // A file keeps the host's permissions, and only becomes executable or not.
-                let usual = if let Found::File(_, own) = found { own } else { mode & 0o644 | 0o600 };
-                let mode =
-                    if mode & 0o100 == 0 { usual & !0o111 } else { usual | 0o100 | (usual & 0o044) >> 2 };
+                let runs = |usual: u32| {
+                    if mode & 0o100 == 0 { usual & !0o111 } else { usual | 0o100 | (usual & 0o044) >> 2 }
+                };
+                let mode = match found {
+                    Found::File(_, own) => runs(own),
+                    _ if step.direction == Direction::Undo => *mode,
+                    _ => runs(mode & 0o644 | 0o600),
+                };
                 root.put_file(path, mode, self.contents(*offset, *size)?)?;
             }
             Some(Version::Link(target)) => root.put_link(path, &from_guest_bytes(target))?,
-            Some(Version::Folder) => root.put_folder(path)?,
+            Some(Version::Folder) => {
+                root.put_folder(path)?;
+                step.folder_mode().map(|mode| root.set_folder_mode(path, mode | 0o700)).transpose()?;
+            }
             None | Some(Version::Unknown) => return Ok(None),
         }
         Ok(Some(true))
@@ -165,7 +246,20 @@ impl ChangeSet {
     }
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
+    fn new(change: &'a PathChange, direction: Direction) -> Self {
+        let (from, to) = match direction {
+            Direction::Apply => (&change.old, &change.new),
+            Direction::Undo => (&change.new, &change.old),
+        };
+        Self { direction, change, from, to }
+    }
+
+    /// The permissions of a folder that is put back.
+    fn folder_mode(&self) -> Option<u32> {
+        self.change.folder_mode.filter(|_| self.direction == Direction::Undo)
+    }
+
     /// Whether the old must be removed first: a folder can neither replace nor be replaced.
     fn clears(&self) -> bool {
         self.from.is_some() && (self.to.is_none() || [self.from, self.to].contains(&&Some(Version::Folder)))

@@ -1,5 +1,5 @@
 //! Change sets, as they are stored: a folder with a `manifest`, the `contents` of the files on both
-//! sides, and perhaps a bundle of `commits`.
+//! sides, and perhaps a bundle of `commits`, and more of them under `nested`.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -18,6 +18,11 @@ pub(super) const SETS: &str = "changes";
 pub(super) const MANIFEST: &str = "manifest";
 pub(super) const CONTENTS: &str = "contents";
 pub(super) const COMMITS: &str = "commits";
+/// It has the workspace's shape, with a [`NESTED_COMMITS`] where a submodule or another repository is.
+pub(super) const NESTED: &str = "nested";
+pub(super) const NESTED_COMMITS: &str = ".git.bundle";
+/// There once git has all the commits.
+pub(super) const TAKEN: &str = "taken";
 pub(super) const APPLIED: &str = "applied";
 /// There from the first apply on, however that ended.
 pub(super) const BEGUN: &str = "begun";
@@ -38,8 +43,10 @@ pub struct ChangeSet {
     pub created: String,
     /// Whether all that was pending has been applied.
     pub is_applied: bool,
-    /// Whether the guest made commits.
+    /// Whether the guest made commits, branches or tags.
     pub has_commits: bool,
+    /// What the guest did that is not in it, and why: a sentence each, safe to print.
+    pub not_kept: Vec<String>,
     #[serde(skip)]
     pub(super) folder: PathBuf,
 }
@@ -54,6 +61,7 @@ pub struct PathChange {
     pub standing: Standing,
     pub(super) old: Option<Version>,
     pub(super) new: Option<Version>,
+    pub(super) folder_mode: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
@@ -98,6 +106,8 @@ pub(super) struct Header {
     pub version: u32,
     pub workspace: PathBuf,
     pub created: String,
+    #[serde(default)]
+    pub not_kept: Vec<String>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -105,6 +115,9 @@ pub(super) struct Record {
     pub path: ByteBuf,
     pub old: Option<Version>,
     pub new: Option<Version>,
+    /// The permissions that it had, if it was a folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder_mode: Option<u32>,
     /// How many of the path's parts `.gitignore` covers.
     pub ignored: Option<usize>,
     pub left_out: Option<String>,
@@ -137,13 +150,14 @@ impl ChangeSets {
             ));
         }
         let folder = self.0.join(id);
-        let Header { workspace, created, .. } = read_manifest(&folder, 64 << 10)?.0;
+        let Header { workspace, created, not_kept, .. } = read_manifest(&folder, 128 << 10)?.0;
         Ok(ChangeSet {
             id: id.into(),
             workspace,
             created,
             is_applied: folder.join(APPLIED).exists(),
-            has_commits: folder.join(COMMITS).exists(),
+            has_commits: folder.join(COMMITS).exists() || folder.join(NESTED).exists(),
+            not_kept,
             folder,
         })
     }
@@ -186,9 +200,19 @@ impl ChangeSet {
         records.map(|record| record.map(Record::into_change).map_err(|_| damaged(&self.folder))).collect()
     }
 
-    /// The git bundle of the guest's commits, if it made any. The guest wrote it.
+    /// The git bundle of the guest's commits to the workspace's own repository, if it made any. The guest wrote it.
     pub fn bundle(&self) -> Option<PathBuf> {
-        self.has_commits.then(|| self.folder.join(COMMITS))
+        Some(self.folder.join(COMMITS)).filter(|bundle| bundle.exists())
+    }
+
+    /// Each repository that has commits, relative to the workspace, and its bundle. The workspace's own is the empty path.
+    pub fn bundles(&self) -> Vec<(PathBuf, PathBuf)> {
+        let nested = self.folder.join(NESTED);
+        let files = walkdir::WalkDir::new(&nested).sort_by_file_name().into_iter().flatten();
+        let others = files.filter(|entry| entry.file_type().is_file()).filter_map(|entry| {
+            Some((entry.path().parent()?.strip_prefix(&nested).ok()?.to_owned(), entry.into_path()))
+        });
+        self.bundle().map(|bundle| (PathBuf::new(), bundle)).into_iter().chain(others).collect()
     }
 
     pub(super) fn contents(&self, offset: u64, size: u64) -> io::Result<impl Read + use<>> {
@@ -201,6 +225,15 @@ impl ChangeSet {
 }
 
 impl Record {
+    pub fn is_pending(&self) -> bool {
+        self.ignored.is_none() && self.left_out.is_none()
+    }
+
+    /// Whether an apply would remove a file or a link.
+    pub fn removes_file(&self) -> bool {
+        self.is_pending() && self.new.is_none() && self.old != Some(Version::Folder)
+    }
+
     fn into_change(self) -> PathChange {
         let (path, Self { old, new, .. }) = (PathBuf::from(from_guest_bytes(&self.path)), &self);
         let standing = match (self.ignored.map(|parts| path.iter().take(parts).collect()), &self.left_out) {
@@ -214,7 +247,7 @@ impl Record {
             (_, None) => ChangeKind::Removed,
             _ => ChangeKind::Modified,
         };
-        PathChange { path, kind, standing, old: self.old, new: self.new }
+        PathChange { path, kind, standing, old: self.old, new: self.new, folder_mode: self.folder_mode }
     }
 }
 

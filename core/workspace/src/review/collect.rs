@@ -1,6 +1,6 @@
 //! From what the guest says that it changed to a change set. All of it is hostile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Component, Path, PathBuf};
@@ -13,38 +13,53 @@ use cloche_protocol::frame::{encode, read_one};
 use cloche_protocol::{Error, ErrorCode};
 
 use super::base::Base;
-use super::change_set::{COMMITS, CONTENTS, Header, MANIFEST, Record, SETS, VERSION, Version, is_same};
-use super::screen::{Screen, place_of};
-use super::{ChangeSet, ChangeSets, Copy, Review, Standing, failed, own_folder, staging};
+use super::change_set::{
+    COMMITS, CONTENTS, Header, MANIFEST, NESTED, NESTED_COMMITS, Record, SETS, VERSION, Version, is_same,
+};
+use super::links::Links;
+use super::records::Records;
+use super::repositories::Watch;
+use super::screen::Screen;
+use super::{
+    ChangeSet, ChangeSets, CopiedRepository, Copy, Review, Standing, failed, moves, own_folder, staging,
+};
 
-const PATH_LIMIT: usize = 1_000_000;
-/// Of the paths' own text, which is held in memory.
-const NAMES_LIMIT: usize = 128 << 20;
 /// The bytes that are kept of what `.gitignore` covers, and again of all else.
 const SIZE_LIMIT: u64 = 4 << 30;
 const FRAME_LIMIT: usize = 16 << 10;
+/// So that the manifest's header stays small.
+const SENTENCE_LIMIT: usize = 24;
+
+/// The changes to files, waiting for the commits.
+pub struct Collected {
+    /// Those whose refs the guest may have changed.
+    pub repositories: Vec<CopiedRepository>,
+    /// See [`ChangeSet::not_kept`].
+    pub not_kept: Vec<String>,
+    workspace: PathBuf,
+    records: BTreeMap<PathBuf, Record>,
+    staged: tempfile::TempDir,
+    _lock: File,
+}
 
 struct Collector<'a> {
     screen: Screen<'a>,
+    watch: Watch<'a>,
     base: Base,
     contents: File,
-    records: BTreeMap<PathBuf, Record>,
+    records: Records,
     /// The bytes kept of what is not ignored, and of what is.
     kept: [u64; 2],
+    /// The files that did not fit, by their sizes.
+    too_large: HashMap<u64, PathBuf>,
 }
 
 impl Review {
-    /// Stores the changes in `stream`, with the bundle if there is one. `None` if there are neither.
-    pub fn collect(
-        &self,
-        id: &str,
-        copy: &Copy,
-        stream: &mut impl Read,
-        bundle: &[u8],
-    ) -> Result<Option<ChangeSet>, Error> {
+    /// Takes the changes in `stream`.
+    pub fn collect(&self, copy: &Copy, stream: &mut impl Read) -> Result<Collected, Error> {
         let sets = own_folder(SETS)?;
         let (staged, _lock) = staging(&sets).map_err(|error| failed("use", &sets, &error))?;
-        let mut store = || {
+        let collect = || {
             let contents = File::options()
                 .read(true)
                 .append(true)
@@ -52,88 +67,105 @@ impl Review {
                 .open(staged.path().join(CONTENTS))?;
             let mut collector = Collector {
                 screen: Screen::new(self),
+                watch: Watch::new(&copy.repositories),
                 base: Base::open(&copy.disk())?,
                 contents,
-                records: BTreeMap::new(),
+                records: Records::new(),
                 kept: [0; 2],
+                too_large: HashMap::new(),
             };
             collector.read(stream)?;
-            if collector.records.is_empty() && bundle.is_empty() {
-                return Ok(false);
-            }
-            collector.leave_out_links_through_links();
-            let created = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-            let header = encode(&Header { version: VERSION, workspace: self.root.clone(), created });
-            let manifest = std::iter::once(header)
-                .chain(collector.records.values().map(encode))
-                .collect::<Vec<_>>()
-                .concat();
-            for (name, bytes) in [(MANIFEST, &manifest[..]), (COMMITS, bundle)]
-                .into_iter()
-                .filter(|(_, bytes)| !bytes.is_empty())
-            {
-                File::create_new(staged.path().join(name))
-                    .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))?;
-            }
-            collector
-                .contents
-                .sync_all()
-                .and_then(|()| fs::rename(staged.path(), sets.join(id)))
-                .map(|()| true)
+            let Collector { watch, contents, records, too_large, .. } = collector;
+            let (mut records, mut not_kept) = records.finish();
+            self.leave_out_tangled_links(&mut records);
+            moves::keep_sources(&mut records, &contents, &too_large)?;
+            not_kept.extend(watch.not_kept());
+            let (repositories, workspace) = (watch.changed.into_iter().collect(), self.root.clone());
+            Ok(Collected { repositories, not_kept, workspace, records, staged, _lock })
         };
-        let has_changes = store().map_err(|error: io::Error| {
-            Error::new(
-                ErrorCode::Io,
-                format!("cannot keep the workspace's changes: {error}"),
-                "your folder is as it was; check the room under CLOCHE_HOME",
-            )
-        })?;
-        has_changes.then(|| ChangeSets::open()?.get(id)).transpose()
+        collect().map_err(not_stored)
+    }
+
+    /// `apply` asks again, as the folder may gain links meanwhile.
+    fn leave_out_tangled_links(&self, records: &mut BTreeMap<PathBuf, Record>) {
+        let mut links = Links::new(&self.root);
+        for (path, record) in records.iter().filter(|(_, record)| record.left_out.is_none()) {
+            links.add(path, &record.old, &record.new);
+        }
+        for (path, why) in links.refused() {
+            records.entry(path).and_modify(|record| record.left_out = Some(why));
+        }
+    }
+}
+
+impl Collected {
+    /// Makes the change set, with a bundle for each of these work trees. `None` if there is nothing to keep or to say.
+    pub fn store(mut self, id: &str, bundles: &[(PathBuf, Vec<u8>)]) -> Result<Option<ChangeSet>, Error> {
+        if self.records.is_empty() && bundles.is_empty() && self.not_kept.is_empty() {
+            return Ok(None);
+        }
+        if let more @ 1.. = self.not_kept.len().saturating_sub(SENTENCE_LIMIT) {
+            self.not_kept.truncate(SENTENCE_LIMIT);
+            self.not_kept.push(format!("any commits in {more} more repositories"));
+        }
+        let created = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        let header = Header { version: VERSION, workspace: self.workspace, created, not_kept: self.not_kept };
+        let mut manifest = encode(&header).to_vec();
+        self.records.values().for_each(|record| manifest.extend_from_slice(&encode(record)));
+        let (staged, place) = (self.staged.path(), own_folder(SETS)?.join(id));
+        let write = |path: PathBuf, bytes: &[u8]| {
+            fs::create_dir_all(path.parent().unwrap_or(staged))?;
+            File::create_new(path).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
+        };
+        let store = || {
+            write(staged.join(MANIFEST), &manifest)?;
+            for (work_tree, bundle) in bundles {
+                let nested = staged.join(NESTED).join(work_tree).join(NESTED_COMMITS);
+                write(if work_tree.as_os_str().is_empty() { staged.join(COMMITS) } else { nested }, bundle)?;
+            }
+            File::open(staged.join(CONTENTS))?.sync_all()?;
+            fs::rename(staged, place)
+        };
+        store().map_err(not_stored)?;
+        ChangeSets::open()?.get(id).map(Some)
     }
 }
 
 impl Collector<'_> {
     fn read(&mut self, stream: &mut impl Read) -> io::Result<()> {
-        let (mut paths, mut names) = (0, 0);
         while let Some(Touched { path, now }) = read_one(stream, FRAME_LIMIT)? {
-            (paths, names) = (
-                paths + 1,
-                names + path.len() + if let Now::Link { target } = &now { target.len() } else { 0 },
-            );
-            if paths > PATH_LIMIT || names > NAMES_LIMIT {
-                return Err(io::Error::other(format!(
-                    "more than {PATH_LIMIT} paths have changed, or their names take more than 128 MiB"
-                )));
-            }
             let mut data = (&mut *stream).take(if let Now::File { size, .. } = now { size } else { 0 });
             let (is_plain, path) = (!path.contains(&0), PathBuf::from(from_guest_bytes(&path)));
             let parts: PathBuf =
                 path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
             if !is_plain || parts.as_os_str() != path.as_os_str() || parts.as_os_str().is_empty() {
-                self.record(
-                    &path,
-                    None,
-                    Some(Version::Unknown),
-                    Standing::LeftOut("its path leads out".into()),
-                );
-            } else if !is_gits_own_state(&path) {
-                if !matches!(now, Now::Folder) {
-                    for below in self.base.below(&path)?.into_iter().filter(|below| !is_gits_own_state(below))
-                    {
-                        self.take(&below, &Now::Gone, &mut io::empty())?;
-                    }
-                }
-                self.take(&path, &now, &mut data)?;
+                let standing = Standing::LeftOut("its path leads out".into());
+                self.records.add(&path, record(&path, None, Some(Version::Unknown), standing));
+            } else {
+                self.watch.see(&path, matches!(now, Now::File { .. }));
+                self.take_with_all_below(&path, &now, &mut data)?;
             }
             io::copy(&mut data, &mut io::sink())?;
         }
         Ok(())
     }
 
+    fn take_with_all_below(&mut self, path: &Path, now: &Now, data: &mut impl Read) -> io::Result<()> {
+        if is_gits_own_state(path) {
+            return Ok(());
+        }
+        if !matches!(now, Now::Folder) {
+            for below in self.base.below(path)?.into_iter().filter(|below| !is_gits_own_state(below)) {
+                self.take(&below, &Now::Gone, &mut io::empty())?;
+            }
+        }
+        self.take(path, now, data)
+    }
+
     fn take(&mut self, path: &Path, now: &Now, data: &mut impl Read) -> io::Result<()> {
         let node = self.base.find(path)?;
         let was_folder = node.as_ref().is_some_and(|node| node.kind == Kind::Folder);
-        if self.records.contains_key(path)
+        if self.records.has(path)
             || matches!((now, &node, was_folder), (Now::Folder, _, true) | (Now::Gone, None, _))
         {
             return Ok(());
@@ -150,12 +182,11 @@ impl Collector<'_> {
                 Standing::Ignored(part) | Standing::Dropped(part) => Standing::Dropped(part),
                 _ => Standing::LeftOut("the change set would hold more than 4 GiB".into()),
             };
-            self.record(
-                path,
-                node.map(|_| Version::Unknown),
-                (!matches!(now, Now::Gone)).then_some(Version::Unknown),
-                standing,
-            );
+            let (old, new) =
+                (node.map(|_| Version::Unknown), (!matches!(now, Now::Gone)).then_some(Version::Unknown));
+            if self.records.add(path, record(path, old, new, standing)) && size > 0 {
+                self.too_large.insert(size, path.into());
+            }
             return Ok(());
         }
         let mut keep = |data: &mut dyn Read, mode: u32| {
@@ -204,48 +235,31 @@ impl Collector<'_> {
                 standing = Standing::LeftOut("it could make its folder a git repository".into());
             }
         }
+        let folder_mode = node.filter(|_| was_folder).map(|node| u32::from(node.inode.mode) & 0o777);
+        if !self.records.add(path, Record { folder_mode, ..record(path, old, new, standing) }) {
+            return self.contents.set_len(start);
+        }
         *kept = total;
-        self.record(path, old, new, standing);
         Ok(())
     }
+}
 
-    fn record(&mut self, path: &Path, old: Option<Version>, new: Option<Version>, standing: Standing) {
-        let (ignored, left_out) = match standing {
-            Standing::Pending => (None, None),
-            Standing::Ignored(part) => (Some(part.iter().count()), None),
-            Standing::Dropped(part) => (Some(part.iter().count()), Some(String::new())),
-            Standing::LeftOut(why) => (None, Some(why)),
-        };
-        self.records.entry(path.into()).or_insert(Record {
-            path: guest_bytes(path.as_os_str()).into(),
-            old,
-            new,
-            ignored,
-            left_out,
-        });
-    }
+fn record(path: &Path, old: Option<Version>, new: Option<Version>, standing: Standing) -> Record {
+    let (ignored, left_out) = match standing {
+        Standing::Pending => (None, None),
+        Standing::Ignored(part) => (Some(part.iter().count()), None),
+        Standing::Dropped(part) => (Some(part.iter().count()), Some(String::new())),
+        Standing::LeftOut(why) => (None, Some(why)),
+    };
+    Record { path: guest_bytes(path.as_os_str()).into(), old, new, folder_mode: None, ignored, left_out }
+}
 
-    /// Each link was judged by the host's folder, where the guest's other links are not yet.
-    fn leave_out_links_through_links(&mut self) {
-        let links: BTreeMap<_, _> = (self.records.iter())
-            .filter_map(|(path, record)| match &record.new {
-                Some(Version::Link(target)) => {
-                    Some((path.clone(), place_of(path, from_guest_bytes(target).as_ref())))
-                }
-                _ => None,
-            })
-            .collect();
-        for (path, place) in &links {
-            let is_through_link = place
-                .as_ref()
-                .is_some_and(|place| place.ancestors().skip(1).any(|part| links.contains_key(part)));
-            if let Some(record) = self.records.get_mut(path).filter(|_| is_through_link) {
-                record
-                    .left_out
-                    .get_or_insert_with(|| "it is a link that leads through another new link".into());
-            }
-        }
-    }
+fn not_stored(error: io::Error) -> Error {
+    Error::new(
+        ErrorCode::Io,
+        format!("cannot keep the workspace's changes: {error}"),
+        "your folder is as it was; check the room under CLOCHE_HOME",
+    )
 }
 
 /// All in a `.git` folder but what runs code, which `diff` must show.

@@ -1,5 +1,6 @@
 //! The copy that a guest is given. It is a disk, kept for the next sandbox until the folder changes.
 
+use std::cell::Cell;
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -10,7 +11,9 @@ use cloche_image::disk::{self, Attributes, Builder, Content};
 use cloche_platform::pack::{self, Status};
 use cloche_protocol::Error;
 
-use super::{Review, credentials, failed, own_folder, staging, sweep};
+use super::{CopiedRepository, Review, credentials, failed, outside, own_folder, staging, sweep};
+use crate::git::{self, Repository};
+use crate::shown;
 
 const COPIES: &str = "copies";
 /// Of workspaces that no sandbox is using.
@@ -20,6 +23,27 @@ const KEPT: usize = 4;
 pub struct Copy {
     folder: PathBuf,
     _lock: File,
+    pub(super) repositories: Vec<CopiedRepository>,
+    /// What the guest can read that the user may not expect.
+    pub notices: Vec<String>,
+}
+
+pub(super) struct Entry {
+    /// In the copy.
+    pub name: PathBuf,
+    /// On the host.
+    pub path: PathBuf,
+    pub file: Metadata,
+    pub form: Form,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Form {
+    InPlace,
+    /// Part of a repository that was outside.
+    Moved,
+    /// It holds this instead.
+    Text(&'static str),
 }
 
 impl Review {
@@ -27,19 +51,79 @@ impl Review {
     pub fn copy(&self, owner: (u32, u32)) -> Result<Copy, Error> {
         let copies = own_folder(COPIES)?;
         let own = [&self.own[..], std::slice::from_ref(&copies)].concat();
+        let leaves_out = Cell::new(false);
         let is_kept = |path: &Path| {
             // A pattern that ends in a slash hides only a folder.
             let hides = |is_folder| self.hidden.matched(path, is_folder).is_ignore();
-            path == self.root
-                || !(own.iter().any(|own| own == path) || hides(true) && (hides(false) || path.is_dir()))
+            let is_kept = path == self.root
+                || !(own.iter().any(|own| own == path) || hides(true) && (hides(false) || path.is_dir()));
+            leaves_out.set(leaves_out.get() || !is_kept);
+            is_kept
         };
-        let entries = disk::walk(&self.root, is_kept).collect::<Result<Vec<_>, _>>()?;
+        let (mut entries, mut repositories, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+        let mut work_trees = Vec::new();
+        for found in disk::walk(&self.root, is_kept) {
+            let (path, file) = found?;
+            let name = path.strip_prefix(&self.root).unwrap_or(&path).to_owned();
+            let entry = Entry { name, path, file, form: Form::InPlace };
+            let Some(work_tree) = entry.name.parent().filter(|_| entry.name.ends_with(".git")) else {
+                entries.push(entry);
+                continue;
+            };
+            let brought = self.brought_in(&entry)?;
+            let git_folder =
+                if brought.is_empty() { self.git_folder_of(work_tree) } else { Some(entry.name.clone()) };
+            repositories.extend(
+                git_folder.map(|git_folder| CopiedRepository { work_tree: work_tree.into(), git_folder }),
+            );
+            work_trees.push(work_tree.to_owned());
+            entries.extend(if brought.is_empty() { vec![entry] } else { brought });
+        }
+        if let Some(outside) =
+            self.outside.as_ref().filter(|_| entries.iter().any(|entry| entry.form == Form::Moved))
+        {
+            notices.push(format!("also copied {}: it is the folder's git repository", shown(outside)));
+        }
+        if leaves_out.get() || !self.hide.is_empty() {
+            notices.extend(self.hidden_but_tracked(&work_trees));
+        }
+        // The guest may make the workspace a repository.
+        if !repositories.iter().any(|known| known.work_tree.as_os_str().is_empty()) {
+            repositories.push(CopiedRepository { work_tree: PathBuf::new(), git_folder: ".git".into() });
+        }
+        Ok(Copy { repositories, notices, ..self.kept_or_made(&copies, entries, owner)? })
+    }
+
+    /// A linked worktree has none to itself: its commits are those of the repository that it is linked to.
+    fn git_folder_of(&self, work_tree: &Path) -> Option<PathBuf> {
+        let found = Repository::of(&self.root.join(work_tree)).filter(|found| found.own == found.common)?;
+        found.own.strip_prefix(&self.root).ok().map(Into::into)
+    }
+
+    fn hidden_but_tracked(&self, work_trees: &[PathBuf]) -> Option<String> {
+        let mut exposed = work_trees
+            .iter()
+            .flat_map(|tree| {
+                crate::git_index::tracked(&self.root.join(tree)).into_iter().map(|path| tree.join(path))
+            })
+            .filter(|path| self.hides(path, false));
+        let first = shown(exposed.next()?);
+        let (what, them) = match exposed.count() {
+            0 => (format!("{first} is"), "it"),
+            more => (format!("{first} and {more} more are"), "them"),
+        };
+        Some(format!(
+            "{what} hidden, but git tracks {them}, so the guest can read {them} in `.git`; hide `.git` too"
+        ))
+    }
+
+    fn kept_or_made(&self, copies: &Path, entries: Vec<Entry>, owner: (u32, u32)) -> Result<Copy, Error> {
         let (mut kind, mut state) = (DefaultHasher::new(), DefaultHasher::new());
         (&self.root, &self.hide, owner).hash(&mut kind);
         // A copy is not flushed, so it does not outlast the machine's boot.
         (env!("CARGO_PKG_VERSION"), cloche_platform::machine::boot_id()).hash(&mut state);
-        for (path, file) in &entries {
-            (path, (!file.is_dir()).then(|| cloche_platform::files::stamp(file)), Status::from(file).mode)
+        for Entry { name, file, .. } in &entries {
+            (name, (!file.is_dir()).then(|| cloche_platform::files::stamp(file)), Status::from(file).mode)
                 .hash(&mut state);
         }
         let kind = format!("{:016x}-", kind.finish());
@@ -47,17 +131,17 @@ impl Review {
         if let Ok(copy) = Copy::open(&folder) {
             return Ok(copy);
         }
-        let (staged, _lock) = staging(&copies).map_err(|error| failed("use", &copies, &error))?;
+        let (staged, _lock) = staging(copies).map_err(|error| failed("use", copies, &error))?;
         self.write_disk(&staged.path().join("disk"), entries, owner)?;
         // Another sandbox may have been quicker.
         let _ = fs::rename(staged.path(), &folder);
         let copy = Copy::open(&folder).map_err(|error| failed("use", &folder, &error))?;
         let used = |path: &Path| path.metadata().and_then(|folder| folder.modified()).ok();
         let mut times: Vec<_> =
-            fs::read_dir(&copies).into_iter().flatten().flatten().map(|entry| used(&entry.path())).collect();
+            fs::read_dir(copies).into_iter().flatten().flatten().map(|entry| used(&entry.path())).collect();
         times.sort();
         let oldest_kept = times.into_iter().nth_back(KEPT).flatten();
-        sweep(&copies, |other| {
+        sweep(copies, |other| {
             used(other) <= oldest_kept
                 || other.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(kind.as_bytes()))
         });
@@ -65,18 +149,11 @@ impl Review {
     }
 
     /// Sockets, pipes and devices are left out, and so is what has gone since the walk.
-    fn write_disk(
-        &self,
-        place: &Path,
-        entries: Vec<(PathBuf, Metadata)>,
-        (uid, gid): (u32, u32),
-    ) -> Result<(), Error> {
+    fn write_disk(&self, place: &Path, entries: Vec<Entry>, (uid, gid): (u32, u32)) -> Result<(), Error> {
         let mut builder = Builder::create(place)?;
-        for (path, file) in entries {
-            let (name, status) = (
-                path.strip_prefix(&self.root).unwrap_or(&path).as_os_str().as_encoded_bytes(),
-                Status::from(&file),
-            );
+        for entry in entries {
+            let (Entry { path, file, .. }, status) = (&entry, Status::from(&entry.file));
+            let name = entry.name.as_os_str().as_encoded_bytes();
             let attributes = Attributes {
                 mode: status.mode as u16 & 0o777,
                 uid,
@@ -88,39 +165,44 @@ impl Review {
             let added = if file.is_dir() {
                 add(Content::Folder)
             } else if file.is_symlink() {
-                fs::read_link(&path)
+                fs::read_link(path)
                     .and_then(|target| add(Content::Symlink(target.as_os_str().as_encoded_bytes())))
             } else if !file.is_file() {
                 continue;
-            } else if crate::git::holds_settings(&path) {
-                let text = pack::open_regular(&path).and_then(credentials::without);
-                text.and_then(|text| add(Content::File { size: text.len() as u64, data: &mut &text[..] }))
-            } else if crate::git::is_log(&path) {
-                let text = pack::open_regular(&path).and_then(credentials::without_in_log);
-                text.and_then(|text| add(Content::File { size: text.len() as u64, data: &mut &text[..] }))
             } else {
-                pack::open_regular(&path)
-                    .and_then(|mut data| add(Content::File { size: file.len(), data: &mut data }))
+                entry.rewritten().and_then(|text| match text {
+                    Some(text) => add(Content::File { size: text.len() as u64, data: &mut &text[..] }),
+                    None => add(Content::File { size: file.len(), data: &mut pack::open_regular(path)? }),
+                })
             };
             match added {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => {
                     return Err(crate::invalid(
-                        format!("cannot copy {}: {error}", crate::shown(&path)),
+                        format!("cannot copy {}: {error}", shown(path)),
                         "add it to `hide`, or make it readable",
                     ));
                 }
                 Ok(added) => added.map_err(|error| {
-                    Error::new(
-                        error.code(),
-                        format!("cannot copy {}: {error}", crate::shown(&path)),
-                        error.hint(),
-                    )
+                    Error::new(error.code(), format!("cannot copy {}: {error}", shown(path)), error.hint())
                 })?,
             }
         }
         builder.finish()?;
         File::open(place).and_then(|disk| pack::seal(&disk)).map_err(|error| failed("use", place, &error))
+    }
+}
+
+impl Entry {
+    /// What the guest gets, if that is not the host's file as it is.
+    fn rewritten(&self) -> io::Result<Option<Vec<u8>>> {
+        match self.form {
+            Form::Text(text) => Ok(Some(text.into())),
+            Form::Moved if git::holds_settings(&self.path) => {
+                Ok(credentials::cleaned(&self.path)?.map(|settings| outside::without_work_tree(&settings)))
+            }
+            _ => credentials::cleaned(&self.path),
+        }
     }
 }
 
@@ -145,7 +227,12 @@ impl Copy {
         let lock = File::open(folder)?;
         lock.lock_shared()?;
         lock.set_modified(SystemTime::now())?;
-        folder.join("disk").metadata().map(|_| Self { folder: folder.into(), _lock: lock })
+        folder.join("disk").metadata().map(|_| Self {
+            folder: folder.into(),
+            _lock: lock,
+            repositories: Vec::new(),
+            notices: Vec::new(),
+        })
     }
 }
 

@@ -3,7 +3,9 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use cloche_protocol::Error;
+use cloche_platform::pack::open_regular;
+
+use crate::git;
 
 const SIZE_LIMIT: u64 = 1 << 20;
 /// No key that holds one of these words is kept, nor any in such a section.
@@ -20,7 +22,19 @@ const TELLING: [&str; 10] = [
     "include",
 ];
 
-pub fn without(settings: impl Read) -> io::Result<Vec<u8>> {
+/// What the guest gets of a file in which git may have left a credential. `None` for any other file.
+pub fn cleaned(file: &Path) -> io::Result<Option<Vec<u8>>> {
+    let clean = if git::holds_settings(file) {
+        without
+    } else if git::is_log(file) {
+        without_in_log
+    } else {
+        return Ok(None);
+    };
+    open_regular(file).and_then(clean).map(Some)
+}
+
+fn without(settings: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     settings.take(SIZE_LIMIT).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes).replace("\\\r\n", "").replace("\\\n", "");
@@ -47,30 +61,10 @@ pub fn without(settings: impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// git notes the URL of each pull, with its login.
-pub fn without_in_log(log: impl Read) -> io::Result<Vec<u8>> {
+fn without_in_log(log: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     log.take(64 * SIZE_LIMIT).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).split_inclusive('\n').map(without_logins).collect::<String>().into())
-}
-
-/// A repository outside the workspace is mounted as it is, so nothing can be taken out of it.
-pub fn check_none_in(repository: &Path) -> Result<(), Error> {
-    let file = repository.join("config");
-    let is_credential = |line: &str| {
-        let key = line.split('=').next().unwrap_or_default().to_ascii_lowercase();
-        let is_telling = ["extraheader", "password", "token", "secret"].iter().any(|word| key.contains(word));
-        (is_telling && line.contains('=')) || without_logins(line) != line
-    };
-    if !crate::git::read(&file).is_some_and(|text| text.lines().any(is_credential)) {
-        return Ok(());
-    }
-    Err(crate::invalid(
-        format!(
-            "the workspace's repository has a credential in {}, which the guest could read",
-            crate::shown(&file)
-        ),
-        "move it to a credential helper, or use the main checkout, whose copy is cleaned",
-    ))
 }
 
 /// A user name alone may be a token too, but for SSH.

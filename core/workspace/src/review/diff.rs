@@ -30,7 +30,7 @@ impl ChangeSet {
         is_coloured: bool,
         mut show: impl FnMut(&str) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (changes, mut summaries) = (self.chosen(paths)?, BTreeMap::<_, usize>::new());
+        let (changes, mut summaries) = (self.chosen(paths)?.0, BTreeMap::<_, usize>::new());
         for (index, change) in changes.iter().enumerate() {
             let mut page = Page { text: String::new(), is_coloured };
             match &change.standing {
@@ -52,8 +52,16 @@ impl ChangeSet {
         for (part, count) in summaries {
             page.line(33, &format!("ignored {}: {count} changed, applied only when named", name(part)));
         }
-        if self.has_commits && paths.is_empty() {
-            page.line(33, &format!("commits: they arrive under refs/cloche/{}/", self.id));
+        if paths.is_empty() {
+            for (repository, _) in self.bundles() {
+                let place = if repository.as_os_str().is_empty() {
+                    String::new()
+                } else {
+                    format!(" in {}", name(&repository))
+                };
+                page.line(33, &format!("commits{place}: they arrive under refs/cloche/{}/", self.id));
+            }
+            self.not_kept.iter().for_each(|what| page.line(33, &format!("not kept: {what}")));
         }
         show(&page.text)
     }

@@ -5,8 +5,14 @@ mod base;
 mod change_set;
 mod collect;
 mod copy;
-pub(crate) mod credentials;
+mod credentials;
 mod diff;
+mod ignored;
+mod links;
+mod moves;
+mod outside;
+mod records;
+mod repositories;
 mod screen;
 
 use std::io;
@@ -14,9 +20,12 @@ use std::path::{Path, PathBuf};
 
 pub use apply::Applied;
 pub use change_set::{ChangeKind, ChangeSet, ChangeSets, PathChange, Standing};
+use cloche_protocol::folder::Folder;
 use cloche_protocol::{Error, ErrorCode};
+pub use collect::Collected;
 pub use copy::Copy;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+pub use repositories::CopiedRepository;
 
 use crate::{invalid, shown};
 
@@ -33,6 +42,8 @@ pub struct Review {
     write: Option<Vec<PathBuf>>,
     /// The policy file, the log, and the links that lead to them.
     fixed: Vec<PathBuf>,
+    /// The repository, if this is a linked worktree or a submodule, and no mount gives it.
+    outside: Option<PathBuf>,
 }
 
 impl Review {
@@ -41,6 +52,7 @@ impl Review {
         hide: &[String],
         write: Option<&[PathBuf]>,
         own: &crate::OwnFiles,
+        mounts: &[Folder],
     ) -> Result<Self, Error> {
         let mut patterns = GitignoreBuilder::new(root);
         let _ = patterns.case_insensitive(true);
@@ -83,7 +95,10 @@ impl Review {
             })
         };
         let fixed = own.policy.iter().chain(&own.log).chain(&own.inputs);
+        let path = root.to_string_lossy().into_owned();
+        let folder = Folder { host: path.clone(), guest: path, ..Folder::default() };
         Ok(Self {
+            outside: crate::git::outside_repository(&folder, mounts).map(|found| found.host.into()),
             root: root.into(),
             hide: hide.into(),
             hidden: patterns.build().map_err(|why| bad("", &why))?,

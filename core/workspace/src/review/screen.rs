@@ -1,12 +1,12 @@
 //! Decides whether a changed path may be applied. Letter case never gets a path past it.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use cloche_protocol::files::{Now, TOUCHED_PATH_LIMIT};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::ignored::Ignores;
+use super::links::{Links, place_of};
 use super::{Review, Standing};
 use crate::is_protected_name;
 use crate::protected::Survey;
@@ -15,12 +15,12 @@ pub struct Screen<'a> {
     review: &'a Review,
     /// What the host's own settings and links make it run, relative and folded.
     protected: Option<Vec<PathBuf>>,
-    ignores: HashMap<PathBuf, Gitignore>,
+    ignores: Ignores,
 }
 
 impl<'a> Screen<'a> {
     pub fn new(review: &'a Review) -> Self {
-        Self { review, protected: None, ignores: HashMap::new() }
+        Self { review, protected: None, ignores: Ignores::new(&review.root) }
     }
 
     /// `path` is relative, and holds only plain names.
@@ -44,13 +44,13 @@ impl<'a> Screen<'a> {
                 if !self.may_link(path, cloche_platform::machine::from_guest_bytes(target).as_ref()) =>
             {
                 // A virtual environment is full of such links, and nobody asked for it.
-                return self.ignored(path, false).map_or(
+                return self.ignores.part_of(path, false).map_or(
                     Standing::LeftOut("it is a link that leads out, or to a protected or hidden path".into()),
                     Standing::Dropped,
                 );
             }
             Now::Special => "it is no ordinary file",
-            _ => return self.ignored(path, is_folder).map_or(Standing::Pending, Standing::Ignored),
+            _ => return self.ignores.part_of(path, is_folder).map_or(Standing::Pending, Standing::Ignored),
         };
         Standing::LeftOut(why.into())
     }
@@ -88,60 +88,13 @@ impl<'a> Screen<'a> {
     fn may_link(&mut self, path: &Path, target: &Path) -> bool {
         let Some(place) = place_of(path, target) else { return false };
         // A link that the host has may lead elsewhere.
-        let real = crate::real_path(&self.review.root.join(&place));
-        real.strip_prefix(&self.review.root).is_ok_and(|real| {
-            [&place, real]
-                .into_iter()
-                .all(|place| !self.is_protected(place) && !self.review.hides(place, false))
-        })
+        let Some(end) = Links::new(&self.review.root).end_of(path, target) else { return false };
+        [place, end].iter().all(|place| !self.is_protected(place) && !self.review.hides(place, false))
     }
-
-    /// The topmost part of the path that the host's `.gitignore` files cover.
-    fn ignored(&mut self, path: &Path, is_folder: bool) -> Option<PathBuf> {
-        let parts: Vec<_> = path.ancestors().filter(|part| !part.as_os_str().is_empty()).collect();
-        let is_ignored = |part: &&Path| {
-            let mut verdicts = part.ancestors().skip(1).map(|folder| {
-                let rules = self
-                    .ignores
-                    .entry(folder.into())
-                    .or_insert_with(|| rules_in(&self.review.root.join(folder)));
-                let verdict = rules.matched(self.review.root.join(part), is_folder || *part != path);
-                (!verdict.is_none()).then_some(verdict.is_ignore())
-            });
-            verdicts.find_map(|verdict| verdict).unwrap_or(false)
-        };
-        parts.into_iter().rev().find(is_ignored).map(Into::into)
-    }
-}
-
-/// Where a link leads, if that is inside. `..` may only come first: after a name it could follow another link out.
-pub fn place_of(link: &Path, target: &Path) -> Option<PathBuf> {
-    let (mut place, mut may_climb) = (link.parent()?.to_owned(), true);
-    for part in target.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if may_climb && place.pop() => {}
-            Component::Normal(name) => (place, may_climb) = (place.join(name), false),
-            _ => return None,
-        }
-    }
-    (!target.as_os_str().is_empty()).then_some(place)
-}
-
-fn rules_in(folder: &Path) -> Gitignore {
-    let mut rules = GitignoreBuilder::new(folder);
-    for file in [".git/info/exclude", ".gitignore"]
-        .map(|name| folder.join(name))
-        .into_iter()
-        .filter(|file| file.is_file())
-    {
-        rules.add(file);
-    }
-    rules.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
 /// As a file system that ignores case, some invisible characters and final dots would see it.
-fn fold(path: &Path) -> PathBuf {
+pub fn fold(path: &Path) -> PathBuf {
     let is_ignored = |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let fold = |name: &OsStr| {
         name.to_string_lossy()
