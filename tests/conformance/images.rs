@@ -21,6 +21,7 @@ async fn an_images_settings_and_owners_are_honoured_and_no_write_outlasts_its_sa
         "Env": ["PATH=/bin", "KIND=image", "SSL_CERT_FILE=/nowhere"],
     });
     let builder = Sandbox::builder().image(layer.save(folder.path(), settings));
+    let shut = if on_host_kernel() { 755 } else { 555 };
     for (arguments, kind, expected) in [
         (&[][..], None, "default 1234 /srv /home/app image"),
         (&["a", "b"], Some("flag"), "a b 1234 /srv /home/app flag"),
@@ -30,7 +31,7 @@ async fn an_images_settings_and_owners_are_honoured_and_no_write_outlasts_its_sa
         let output = sandbox.exec(sandbox.image_command(arguments)).await.unwrap();
         assert_eq!(
             output.stdout_text(),
-            format!("{expected} /etc/ssl/certs/ca-certificates.crt\nown\n555\n0\n"),
+            format!("{expected} /etc/ssl/certs/ca-certificates.crt\nown\n{shut}\n0\n"),
             "{}",
             output.stderr_text()
         );

@@ -3,7 +3,7 @@ use std::process::Command;
 use cloche_tests::daemons::{Daemon, as_user, on_host, tools};
 use cloche_tests::image::Layer;
 use cloche_tests::{Server, Site, skip};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Every entry's kind, mode, owners, links and target, and a hash of all the files.
 const LISTING: &str = "find bin/ etc/alternatives usr var -path usr/local/share/ca-certificates -prune -o -path var/lib/docker -prune -o \
@@ -59,6 +59,150 @@ fn a_policy_files_setup_and_volume_are_kept_until_they_are_removed() {
     let (stdout, stderr) = as_user(&server, &[], script);
     assert_eq!((&*stdout, server.received().len()), ("2\n4\ncache  12 B\n6\n[]\n", 2), "{stderr}");
     assert_eq!(stderr.matches("cloche: setup `").count(), 4);
+}
+
+/// Runs a script in which `run` is `cloche run` on the image in the folder `image`.
+fn with_image(site: &Site, layer: Layer, settings: Value, script: &str) -> (String, String) {
+    layer.save(&site.path("image"), settings);
+    as_user(site, &[], &format!("run() {{ cloche run $KNOWN -i oci:image \"$@\"; }}\n{script}"))
+}
+
+fn links_lead_no_file_of_cloches_into_a_folder(engine: &str) {
+    const PARKED: &str = "/run/cloche/folders/0";
+    let usual = Layer::usual;
+    let cases = [
+        (usual(), json!({"WorkingDir": "/new/place"}), "0"),
+        (usual(), json!({"WorkingDir": format!("{PARKED}/made")}), "125"),
+        (usual(), json!({"WorkingDir": format!("/dev/..{PARKED}/made")}), "125"),
+        (usual().link("etc/ssl", PARKED), json!({}), "125"),
+        (usual().link("usr", format!("/proc/1/root{PARKED}/dangling")), json!({}), "125"),
+        // What is written once the folders are in place, and the places of later mounts.
+        (usual().link("etc/ssl/certs/java", "/a"), json!({}), "0"),
+        (usual().link("b", "/a"), json!({}), "125"),
+        (usual().link("b/c", "/run"), json!({}), "125"),
+        (usual().link("b/c", "/proc/sys"), json!({}), "125"),
+    ];
+    for (index, (layer, settings, status)) in cases.into_iter().enumerate() {
+        let script = format!(
+            "mkdir a other; run --engine {engine} --allow api.test -v ./a:/a:rw -v ./other:/b/c -- sh -c '>/a/own'; echo $? $(ls -A a)"
+        );
+        let (stdout, stderr) = with_image(&Site::new("api.test"), layer, settings, &script);
+        assert_eq!(stdout, if status == "0" { "0 own\n" } else { "125\n" }, "case {index}: {stderr}");
+        assert_eq!(stderr.contains("the image has no place for"), status != "0", "case {index}: {stderr}");
+    }
+}
+
+#[test]
+fn links_lead_no_file_of_cloches_into_a_folder_on_process() {
+    links_lead_no_file_of_cloches_into_a_folder("process");
+}
+
+#[test]
+fn links_lead_no_file_of_cloches_into_a_folder_on_qemu() {
+    links_lead_no_file_of_cloches_into_a_folder("qemu");
+}
+
+#[test]
+fn an_odd_image_runs_as_in_docker_or_is_named_as_the_cause() {
+    let site = Site::new("api.test");
+    let layer = || Layer::usual().link("etc/ssl/certs", "../gone/certs").file("shut/", 0o555, 0, b"");
+    let script =
+        "run -- sh -c 'id -u; id -g; ls /etc/gone/certs/*.crt'; run -u 0 -- sh -c '>/shut/new; ls /shut'";
+    let (stdout, stderr) = with_image(&site, layer(), json!({"User": "1001"}), script);
+    assert_eq!(stdout, "1001\n0\n/etc/gone/certs/ca-certificates.crt\nnew\n", "{stderr}");
+    let (_, stderr) = with_image(&site, layer(), json!({"WorkingDir": "/busybox"}), "run -- sh -c :");
+    assert!(stderr.contains("the image has no place for `/busybox`: Not a directory"), "{stderr}");
+}
+
+#[test]
+fn an_images_own_cas_stay_trusted_wherever_it_keeps_them() {
+    let pem = |name: &str| {
+        format!("-----BEGIN CERTIFICATE-----\nown-{name}\n-----END CERTIFICATE-----").into_bytes()
+    };
+    let layer = Layer::usual()
+        .file("etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", 0o444, 0, &pem("system"))
+        .link("etc/pki/tls/certs/ca-bundle.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem")
+        .link("etc/ssl/certs", "../pki/tls/certs")
+        .file("company.pem", 0o644, 0, &pem("company"))
+        .file("node.pem", 0o644, 0, &pem("node"));
+    let env = ["SSL_CERT_FILE=/company.pem", "PIP_CERT=/company.pem", "NODE_EXTRA_CA_CERTS=/node.pem"];
+    let script = "run -- sh -c 'for file in $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS; do echo $(grep -c ^-----BEGIN $file) $(grep own- $file); done'";
+    let (stdout, stderr) = with_image(&Site::new("api.test"), layer, json!({"Env": env}), script);
+    // The sandbox's CA and the site's come first.
+    assert_eq!(stdout, "4 own-system own-company\n3 own-node\n", "{stderr}");
+}
+
+fn a_steps_result_has_its_own_files_and_holes_and_none_of_cloches(engine: &str) {
+    let site = Site::new("api.test");
+    let own = "-----BEGIN CERTIFICATE-----\nown\n-----END CERTIFICATE-----\n";
+    let layer = Layer::usual()
+        .file("etc/ssl/certs/ca-certificates.crt", 0o644, 0, own.as_bytes())
+        .link("etc/ssl/cert.pem", "certs/ca-certificates.crt")
+        .file("etc/pip.conf", 0o640, 0, b"the image's\n");
+    site.write(
+        "prepare",
+        "#!/bin/sh\ngrep -q api.test /etc/pip.conf && test -s /etc/ssl/certs/java/cacerts || exit 9
+        echo added >>$SSL_CERT_FILE; truncate -s 1G /sparse; echo end >>/sparse",
+    );
+    site.write("p.yaml", "setup: [{ run: ./prepare, files: [prepare], network: { presets: [pip] } }]");
+    let script = format!(
+        "chmod +x prepare; PIP_INDEX_URL=https://api.test/simple run --engine {engine} --disk 16M -f p.yaml -- sh -c 'stat -c %s /sparse; tail -c4 /sparse'
+        id=$(cloche image ls | awk '/^cloche-setup/ {{ print $2 }}'); cloche run -i $id -- sh -c :; cd data/images/content/$id*
+        test $(du -m disk.erofs | cut -f1) -lt 8 && echo small; cd unpacked/root
+        find etc usr -mindepth 1 -printf '%p %y\\n' | LC_ALL=C sort; stat -c %a etc/pip.conf; cat etc/pip.conf etc/ssl/cert.pem"
+    );
+    let (stdout, stderr) = with_image(&site, layer, json!({}), &script);
+    let files = "etc/passwd f\netc/pip.conf f\netc/ssl d\netc/ssl/cert.pem l\netc/ssl/certs d\netc/ssl/certs/ca-certificates.crt f";
+    assert_eq!(
+        stdout,
+        format!("1073741828\nend\nsmall\n{files}\n640\nthe image's\n{own}added\n"),
+        "{stderr}"
+    );
+    assert!(stderr.contains("cloche: storing the step's result\n"), "{stderr}");
+}
+
+#[test]
+fn a_steps_result_on_process() {
+    a_steps_result_has_its_own_files_and_holes_and_none_of_cloches("process");
+}
+
+#[test]
+fn a_steps_result_on_qemu() {
+    a_steps_result_has_its_own_files_and_holes_and_none_of_cloches("qemu");
+}
+
+#[test]
+fn a_step_has_a_time_limit_and_only_the_variables_that_it_names() {
+    let site = Site::new("api.test");
+    site.write("env.yaml", "setup: [{ run: 'echo $OWN-$TASKS >/got', pass_env: [OWN], timeout: 2m }]");
+    site.write("slow.yaml", "setup: [{ run: sleep 600, timeout: 1s }]");
+    let script = "got() { OWN=$1 TASKS=$2 run -f env.yaml -e TASKS $3 -- sh -c 'cat /got'; }; got a 1; got a 2; got b 2
+        export TOKEN=marigold-7f3a; got $TOKEN 1 --secret=TOKEN@api.test; got b 1 --secret=TOKEN@api.test; run -f slow.yaml -- sh -c 'echo ran'";
+    let (stdout, stderr) = with_image(&site, Layer::usual(), json!({}), script);
+    assert_eq!(
+        (&*stdout, stderr.matches("cloche: setup `echo").count()),
+        ("a-\na-\nb-\nb-\n", 2),
+        "{stderr}"
+    );
+    for words in ["variable `OWN` holds the value of the secret `TOKEN`", "`sleep 600` took more than 1s"] {
+        assert!(stderr.contains(words), "{stderr}");
+    }
+}
+
+#[test]
+fn a_missing_volume_and_an_import_are_told_of_in_fitting_words() {
+    let site = Site::new("api.test");
+    for (script, words) in [
+        ("cloche run -v cache:/c -- true", "`cloche volume create cache`"),
+        ("cloche volume rm cache", "`cloche volume ls` lists them"),
+        (
+            "mkdir root; cloche image import ./root",
+            &format!("cloche: importing `{}`\n", site.path("root").display()),
+        ),
+    ] {
+        let (_, stderr) = as_user(&site, &[], script);
+        assert!(stderr.contains(words), "{stderr}");
+    }
 }
 
 #[test]

@@ -231,7 +231,7 @@ impl SandboxBuilder {
         let images = Images { network: task.network.clone(), observer: task.observer.clone() };
         let mut image = blocking(move || images.get(&source)).await??;
         for step in &task.setup {
-            image = step.apply(image, &task, settings.spec.engine).await?;
+            image = step.apply(image, &task, &settings.spec).await?;
         }
         Sandbox::start(blocking(|| settings.on_image(Some(image))).await??).await
     }

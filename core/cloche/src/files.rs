@@ -189,8 +189,16 @@ impl Files<'_> {
         .await
     }
 
-    pub(crate) async fn archive_root(&self, sink: impl AsyncWrite + Unpin) -> Result<u64> {
-        self.start(FileTask::Archive, "archive", "/".as_ref()).await?.pour(sink, 4 * COPY_LIMIT).await
+    /// Gives `read` the guest's root, as a tar archive.
+    pub(crate) async fn archive_root<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(Receiving) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.start(FileTask::Archive, "archive", "/".as_ref()).await?.feed(read).await
+    }
+
+    pub(crate) async fn make_executable(&self, path: impl AsRef<OsStr>) -> Result<()> {
+        self.collect(FileTask::MakeExecutable, "change the mode of", path.as_ref()).await.map(drop)
     }
 
     async fn collect(&self, task: FileTask, verb: &str, path: &OsStr) -> Result<Vec<u8>> {

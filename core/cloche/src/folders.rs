@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cloche_workspace::Request;
 
-use crate::volumes::Lease;
+use crate::volumes::{self, Lease};
 use crate::{Result, Volumes, invalid, quoted};
 
 /// A host folder or file that the guest sees live. It is read-only unless made [`writable`](Self::writable).
@@ -95,6 +95,14 @@ impl Mount {
                 ));
             }
             Origin::Either(name) if Volumes::open().is_ok_and(|volumes| volumes.has(name)) => name,
+            Origin::Either(name) if volumes::is_name(name) && self.0.host.symlink_metadata().is_err() => {
+                return Err(invalid(
+                    format!("there is no volume `{name}`, and no path {}", quoted(&self.0.host)),
+                    format!(
+                        "make the volume with `cloche volume create {name}`, or name a folder or file that exists"
+                    ),
+                ));
+            }
             Origin::Volume(name) => name,
             _ => return Ok((self.0.clone(), None)),
         };

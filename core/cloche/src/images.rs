@@ -149,7 +149,8 @@ impl Settings {
             let working_dir =
                 config.working_dir.as_ref().map(|path| format!("/{}", path.trim_start_matches('/')));
             self.defaults.directory.get_or_insert(working_dir.as_deref().unwrap_or("/").into());
-            self.spec.image = Some(ImageSpec { files, working_dir });
+            let trust = config.env.iter().filter(|(name, _)| host::is_about_trust(name)).cloned().collect();
+            self.spec.image = Some(ImageSpec { files, working_dir, trust });
         }
         Self { image, ..self }.with_copy()
     }

@@ -83,7 +83,11 @@ impl Volumes {
 
     /// Removes a volume and all in it, unless a sandbox has it.
     pub fn remove(&self, name: &str) -> Result<()> {
-        let (lease, path) = (self.lease(name)?, self.path(name)?);
+        let path = self.path(name)?;
+        if !self.has(name) {
+            return Err(invalid(format!("there is no volume `{name}`"), "`cloche volume ls` lists them"));
+        }
+        let lease = self.lease(name)?;
         if let Err(TryLockError::WouldBlock) = lease.lock.try_lock() {
             return Err(invalid(format!("the volume `{name}` is in use"), "end the sandboxes that have it"));
         }
@@ -123,9 +127,7 @@ impl Volumes {
     }
 
     fn path(&self, name: &str) -> Result<PathBuf> {
-        let is_word = name.len() <= 100
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        if !is_word || !name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+        if !is_name(name) {
             return Err(invalid(
                 format!("{} cannot be a volume's name", quoted(name)),
                 "use letters and digits, and then also `-`, `_` and `.`",
@@ -141,4 +143,10 @@ impl Volumes {
             "check that folder, or set CLOCHE_HOME",
         )
     }
+}
+
+pub(crate) fn is_name(name: &str) -> bool {
+    name.len() <= 100
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }

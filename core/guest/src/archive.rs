@@ -1,8 +1,8 @@
-//! A file system as a tar archive, with all that an image keeps: owners, modes, attributes and hard links.
+//! A file system as a tar archive, with all that an image keeps: owners, modes, attributes, hard links and holes.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -33,8 +33,12 @@ pub fn write(root: &Path, stream: impl Write) -> io::Result<()> {
         if file.is_symlink() {
             archive.append_link(&mut header, name, fs::read_link(&path)?)?;
         } else if file.is_file() {
-            header.set_size(file.len());
-            archive.append_data(&mut header, &name, opened(&path, &file, File::open)?.take(file.len()))?;
+            // This keeps holes, and takes the mode from the open file.
+            let mut contents = opened(&path, &file, File::open)?;
+            if contents.metadata()?.mode() != file.mode() {
+                contents.set_permissions(file.permissions())?;
+            }
+            archive.append_file(&name, &mut contents)?;
             originals.extend((file.nlink() > 1).then(|| ((file.dev(), file.ino()), name)));
         } else {
             header.set_device_major(rustix::fs::major(file.rdev()))?;

@@ -7,21 +7,26 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use cloche_protocol::agent::{COPY_PATH, FOLDERS_PATH, FOLDERS_TAG, PORT_NAME, SHARE_TAG, Setup, ShareKind};
+use cloche_protocol::agent::{
+    COPY_PATH, FOLDERS_PATH, FOLDERS_TAG, FromAgent, PORT_NAME, SHARE_TAG, Setup, ShareKind,
+};
 use cloche_protocol::{ByteBuf, Hello, VERSION};
 use rustix::fs::Mode;
 use rustix::mount::{MountFlags, mount_bind_recursive, mount_move};
 use rustix::process::{Resource, Rlimit, chdir, chroot, setrlimit, umask};
 use rustix::time::{ClockId, clock_settime};
 
-use crate::entries::{create, folder, parent_folder};
+use crate::entries::{Entries, folder};
+use crate::folders::{self, NoPlace};
 use crate::link::Link;
-use crate::{HostKernel, Kernel, Step, network, workspace};
+use crate::places::Places;
+use crate::{HostKernel, Kernel, Step, network};
 
 pub struct Booted {
     pub link: Link,
     pub env: Vec<(String, ByteBuf)>,
     pub kernel: Kernel,
+    pub entries: Entries,
 }
 
 const KERNEL_FS: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
@@ -58,19 +63,20 @@ pub fn on_own_kernel() -> io::Result<Booted> {
     if !setup.has_image {
         mount_host_usr(share)?;
     }
-    if !setup.folders.is_empty() {
-        // Without a cache, 9p shows the host's changes at once.
-        mount_share(share, FOLDERS_TAG, FOLDERS_PATH, MountFlags::NOSUID | MountFlags::NODEV, "mmap")?;
-    }
     mount("devpts", "/dev/pts", "devpts", KERNEL_FS, c"gid=5,mode=620,ptmxmode=666")?;
     mount("tmpfs", "/dev/shm", "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")?;
     // Without `favordynmods`, each command would wait out an RCU grace period to join its cgroup.
     mount("cgroup2", "/sys/fs/cgroup", "cgroup2", KERNEL_FS, c"favordynmods")?;
-    furnish(&setup, &Kernel::Own)?;
+    let places = Places::new(&["/", "/dev", "/dev/shm", "/usr", "/var/lib/docker"]);
+    if !setup.folders.is_empty() {
+        // Without a cache, 9p shows the host's changes at once.
+        mount_share(share, FOLDERS_TAG, FOLDERS_PATH, MountFlags::NOSUID | MountFlags::NODEV, "mmap")?;
+    }
+    let entries = furnish(&setup, &Kernel::Own, places, &mut link)?;
 
     let descriptors = Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) };
     setrlimit(Resource::Nofile, descriptors).step("raise the descriptor limit")?;
-    Ok(Booted { link, env: setup.env, kernel: Kernel::Own })
+    Ok(Booted { link, env: setup.env, kernel: Kernel::Own, entries })
 }
 
 /// The jail has made the root, with `/usr`, `/proc` and `/dev`.
@@ -82,10 +88,10 @@ pub fn on_host_kernel(port: File, host: HostKernel) -> io::Result<Booted> {
     let mut setup = greet(&mut link)?;
     // As root, tar would try to restore owners, and there is only one.
     setup.env.insert(0, ("TAR_OPTIONS".into(), ByteBuf::from("--no-same-owner")));
-    furnish(&setup, &kernel)?;
+    let entries = furnish(&setup, &kernel, Places::new(&["/", "/dev", "/usr"]), &mut link)?;
     // Root has no capability here, and still expects to listen on port 80.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").step("free the low ports")?;
-    Ok(Booted { link, env: setup.env, kernel })
+    Ok(Booted { link, env: setup.env, kernel, entries })
 }
 
 fn greet(link: &mut Link) -> io::Result<Setup> {
@@ -93,40 +99,25 @@ fn greet(link: &mut Link) -> io::Result<Setup> {
     link.wait_for_message().step("receive the set-up")
 }
 
-/// The folders come last, so that nothing generated is written into one.
-fn furnish(setup: &Setup, kernel: &Kernel) -> io::Result<()> {
-    for (path, entry) in &setup.files {
-        create(path, entry, kernel).step(format_args!("create {path}"))?;
+/// The folders come last, so that each covers whatever was generated in its place.
+fn furnish(setup: &Setup, kernel: &Kernel, places: Places, link: &mut Link) -> io::Result<Entries> {
+    let mut entries = Entries::new(places.clone(), setup.has_image);
+    let mut create = |(path, entry): &(String, _)| {
+        entries.create(path, entry, kernel).map_err(|error| NoPlace(path.clone(), error))
+    };
+    let furnished = match setup.files.iter().try_for_each(&mut create) {
+        Ok(()) => folders::place_all(setup, kernel, places)?,
+        failed => failed,
+    };
+    if let Err(NoPlace(path, error)) = furnished {
+        link.send(&FromAgent::NoPlace { path: path.chars().take(1000).collect(), cause: error.to_string() });
+        // The supervisor ends the sandbox. An exit could lose the message.
+        link.wait_for_message::<()>()?;
+        return Err(error);
     }
-    let mut copied = setup.workspace.as_ref();
-    for (index, target) in setup.folders.iter().enumerate() {
-        if let Some(around) =
-            copied.take_if(|around| Path::new(target).starts_with(&around.path) && target != COPY_PATH)
-        {
-            workspace::mount(around, kernel)?;
-        }
-        place_folder(&format!("{FOLDERS_PATH}/{index}"), target, kernel)
-            .step(format_args!("mount {target}"))?;
-    }
-    copied.map(|copied| workspace::mount(copied, kernel)).transpose()?;
     umask(Mode::from_raw_mode(0o022));
     rustix::system::sethostname(setup.hostname.as_bytes()).step("set the host name")?;
-    network::configure(setup.mtu)
-}
-
-fn place_folder(source: &str, target: &str, kernel: &Kernel) -> io::Result<()> {
-    if fs::metadata(source)?.is_dir() {
-        folder(target, 0o755)?;
-    } else if !fs::exists(target)? {
-        parent_folder(target)?;
-        File::create_new(target)?;
-    }
-    let placed = match kernel {
-        Kernel::Own => mount_bind_recursive(source, target),
-        // The warden holds this very mount, to keep its protected paths read-only.
-        Kernel::Host(_) => mount_move(source, target),
-    };
-    Ok(placed?)
+    network::configure(setup.mtu).map(|()| entries)
 }
 
 fn mount_share(share: ShareKind, tag: &str, target: &str, flags: MountFlags, cache: &str) -> io::Result<()> {
@@ -149,7 +140,7 @@ fn move_to_disk(has_image: bool) -> io::Result<()> {
         MountFlags::NOATIME,
         c"noinit_itable,nobarrier,no_prefetch_block_bitmaps",
     )?;
-    ["/disk/upper", "/disk/work", "/disk/docker", "/disk/changes", "/next"]
+    ["/disk/upper", "/disk/work", "/disk/docker", "/disk/own", "/next"]
         .iter()
         .try_for_each(|path| folder(path, 0o755))?;
     if has_image {
@@ -172,10 +163,12 @@ fn move_to_disk(has_image: bool) -> io::Result<()> {
         folder("/next/var/lib/docker", 0o755)?;
         mount_bind_recursive("/disk/docker", "/next/var/lib/docker").step("bind Docker's folder")?;
     }
-    let _ = fs::remove_file("/next/run/cloche");
-    folder(&format!("/next{}", workspace::OWN_FOLDER), 0o755)?;
-    mount_bind_recursive("/disk/changes", format!("/next{}", workspace::OWN_FOLDER))
-        .step("bind the workspace's folder")?;
+    // No link of an image's may decide where the agent's own mounts go.
+    for place in ["/next/run", "/next/run/cloche"] {
+        let _ = fs::remove_file(place);
+        folder(place, 0o755)?;
+    }
+    mount_bind_recursive("/disk/own", "/next/run/cloche").step("bind the agent's folder")?;
     for name in ["/proc", "/sys", "/dev"] {
         let place = format!("/next{name}");
         // An image may have a file or a link there.

@@ -2,56 +2,111 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, chown, symlink};
+use std::os::unix::fs::{DirBuilderExt, chown, symlink};
+use std::path::Path;
 
-use cloche_protocol::agent::Entry;
+use cloche_protocol::agent::{Bundle, Entry};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, symlinkat, unlinkat};
+use rustix::io::Errno;
 
+use crate::journal::{Content, FILE_LIMIT, Journal};
+use crate::places::{Places, locate};
 use crate::{Kernel, Step};
 
-const APPEND_LIMIT: u64 = 16 << 20;
+pub struct Entries {
+    pub places: Places,
+    /// Only an image has one, as only an image can be stored again.
+    journal: Option<Journal>,
+}
 
-pub fn create(path: &str, entry: &Entry, kernel: &Kernel) -> io::Result<()> {
-    match entry {
-        Entry::Folder { mode, owner: owner @ 1.. } if matches!(kernel, Kernel::Own) => {
-            folder(path, *mode).and_then(|()| chown(path, Some(*owner), Some(*owner)))
-        }
-        Entry::Folder { mode, .. } => folder(path, *mode),
-        Entry::File(contents) => write(path, contents),
-        Entry::Link(target) => match symlink(OsStr::from_bytes(target), path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            made => made,
-        },
-        Entry::Addition { text, fallback } => {
-            let mut own = Vec::new();
-            if fs::metadata(path).is_ok_and(|file| file.is_file()) {
-                File::open(path)?.take(APPEND_LIMIT).read_to_end(&mut own)?;
+impl Entries {
+    pub fn new(places: Places, has_image: bool) -> Self {
+        Self { places, journal: has_image.then(Journal::default) }
+    }
+
+    pub fn create(&mut self, path: &str, entry: &Entry, kernel: &Kernel) -> io::Result<()> {
+        match entry {
+            Entry::Folder { mode, owner } => {
+                let count = self.places.made.len();
+                let folder = self.places.folder(path.as_ref(), *mode)?;
+                // A setup step may count on these, so its result keeps them.
+                self.places.made.truncate(count);
+                if *owner != 0 && matches!(kernel, Kernel::Own) {
+                    self.places.check(folder)?;
+                    chown(path, Some(*owner), Some(*owner))?;
+                }
+                Ok(())
             }
-            match (own.is_empty(), fallback) {
-                (true, None) => Ok(()),
-                (true, Some(fallback)) => write(path, &[&text[..], fallback].concat()),
-                (false, _) => write(path, &[&text[..], &own].concat()),
+            Entry::File(contents) => self.write(path, contents),
+            Entry::Link(target) => match self.link(path, OsStr::from_bytes(target)) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+                made => made,
+            },
+            Entry::Bundle(bundle) => self.bundle(path, bundle),
+        }
+    }
+
+    pub fn write(&mut self, path: &str, contents: &[u8]) -> io::Result<()> {
+        self.replace(path, contents, "")
+    }
+
+    /// Gives the image its own files back, before it is stored.
+    pub fn withdraw(&mut self) -> io::Result<()> {
+        self.journal.take().map_or(Ok(()), |journal| journal.undo(&self.places.made))
+    }
+
+    /// An old file is removed first, so that no link of an image's or a command's is followed.
+    fn replace(&mut self, path: &str, contents: &[u8], addition: &str) -> io::Result<()> {
+        let (parent, name) = self.places.parent_of(path.as_ref())?;
+        if let Some(journal) = &mut self.journal {
+            journal.note(path, Content::File(contents.into()), addition);
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || openat(&parent, name, flags, Mode::from_raw_mode(0o644));
+        let file = match create() {
+            Err(Errno::EXIST) => unlinkat(&parent, name, AtFlags::empty()).and_then(|()| create()),
+            file => file,
+        };
+        File::from(file?).write_all(contents)
+    }
+
+    fn link(&mut self, path: &str, target: &OsStr) -> io::Result<()> {
+        // The `host` image has hundreds, in folders that were just made.
+        let Some(journal) = &mut self.journal else { return symlink(target, path) };
+        let (parent, name) = self.places.parent_of(path.as_ref())?;
+        journal.note(path, Content::Link(target.into()), "");
+        Ok(symlinkat(target, parent, name)?)
+    }
+
+    fn bundle(&mut self, path: &str, Bundle { text, usual, named, fallback }: &Bundle) -> io::Result<()> {
+        let own = usual.iter().find_map(|path| self.certificates(path));
+        let Some(mut rest) = own.or_else(|| fallback.clone()) else { return Ok(()) };
+        // It is a link to a bundle that is done.
+        if rest.starts_with(text) {
+            return Ok(());
+        }
+        for more in named.iter().filter_map(|path| self.certificates(path)) {
+            if !rest.contains(&more) {
+                rest += if rest.is_empty() || rest.ends_with('\n') { "" } else { "\n" };
+                rest += &more;
             }
         }
+        self.replace(path, format!("{text}{rest}").as_bytes(), text)
+    }
+
+    fn certificates(&self, path: &str) -> Option<String> {
+        let place = File::from(locate(path).ok()?);
+        self.places.check(&place).ok()?;
+        place.metadata().ok().filter(|file| file.is_file() && file.len() <= FILE_LIMIT)?;
+        let text = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
+        text.contains("CERTIFICATE-----").then_some(text)
     }
 }
 
-/// An old file is removed first, so that no link of an image's or a command's is followed to one of the agent's.
-pub fn write(path: &str, contents: &[u8]) -> io::Result<()> {
-    let create = || File::options().write(true).create_new(true).mode(0o644).open(path);
-    let file = create().or_else(|_| {
-        parent_folder(path)?;
-        let _ = fs::remove_file(path);
-        create()
-    });
-    file?.write_all(contents)
-}
-
-pub fn folder(path: &str, mode: u32) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(mode).create(path).step(format_args!("create {path}"))
-}
-
-pub fn parent_folder(path: &str) -> io::Result<()> {
-    folder(path.rsplit_once('/').map_or("/", |(parent, _)| parent), 0o755)
+/// For the agent's own paths, which no image has a say in.
+pub fn folder(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
+    let path = path.as_ref();
+    DirBuilder::new().recursive(true).mode(mode).create(path).step(format_args!("create {}", path.display()))
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use cloche_protocol::files::{FileFacts, FileTask};
@@ -43,6 +43,7 @@ fn run(task: FileTask, path: &Path) -> io::Result<()> {
             }
         }
         FileTask::Stat => output.write_all(&encode(&facts(path)?))?,
+        FileTask::MakeExecutable => fs::set_permissions(path, fs::Permissions::from_mode(0o755))?,
         FileTask::MakeFolder => fs::create_dir_all(path)?,
         FileTask::Remove | FileTask::RemoveAll if !path.symlink_metadata()?.is_dir() => {
             fs::remove_file(path)?

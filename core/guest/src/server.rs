@@ -7,12 +7,14 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use cloche_protocol::ByteBuf;
 use cloche_protocol::agent::{FromAgent, ToAgent};
 use cloche_protocol::command::{CommandId, Exit, FromCommand, ToCommand};
+use cloche_protocol::files::FileTask;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
 use crate::boot::Booted;
 use crate::command::Command;
+use crate::entries::Entries;
 use crate::family::Family;
 use crate::link::Link;
 use crate::{Kernel, Step};
@@ -21,6 +23,7 @@ struct Server {
     link: Link,
     env: Vec<(String, ByteBuf)>,
     kernel: Kernel,
+    entries: Entries,
     child_signals: OwnedFd,
     commands: BTreeMap<CommandId, Command>,
     /// Commands that may be able to advance.
@@ -34,12 +37,13 @@ struct Server {
     memory_kills: u64,
 }
 
-pub fn serve(Booted { mut link, env, kernel }: Booted) -> io::Result<()> {
+pub fn serve(Booted { mut link, env, kernel, entries }: Booted) -> io::Result<()> {
     link.send(&FromAgent::Ready);
     let mut server = Server {
         link,
         env,
         kernel,
+        entries,
         child_signals: watch_children().step("watch for children")?,
         commands: BTreeMap::new(),
         ready: BTreeSet::new(),
@@ -92,12 +96,14 @@ impl Server {
             match message {
                 ToAgent::Ping => self.link.send(&FromAgent::Pong),
                 ToAgent::Write { path, contents } => {
-                    if let Err(error) = crate::entries::write(&path, &contents) {
+                    if let Err(error) = self.entries.write(&path, &contents) {
                         eprintln!("cannot write {path}: {error}");
                     }
                 }
                 ToAgent::Command(id, ToCommand::Start(spec)) => {
-                    let answer = match Command::start(id, &spec, &self.env, &self.kernel) {
+                    let prepared = if spec.task == Some(FileTask::Archive) { self.settle() } else { Ok(()) };
+                    let start = |()| Command::start(id, &spec, &self.env, &self.kernel);
+                    let answer = match prepared.map_err(crate::spawn::other).and_then(start) {
                         Ok(command) => {
                             self.commands.insert(id, command);
                             self.ready.insert(id);
@@ -118,6 +124,15 @@ impl Server {
             }
         }
         Ok(())
+    }
+
+    /// Leaves the root as it is to be stored: with nothing still writing to it, and nothing of cloche's.
+    fn settle(&mut self) -> io::Result<()> {
+        if rustix::process::getpid().is_init() {
+            // SAFETY: it takes no pointer. It reaches only this PID namespace, and spares this process.
+            unsafe { libc::kill(-1, libc::SIGKILL) };
+        }
+        self.entries.withdraw()
     }
 
     fn reap(&mut self) {

@@ -22,10 +22,14 @@ impl<'a> Conversion<'a> {
 
     /// Returns the layer's diff id.
     pub fn apply(&mut self, step: &str, layer: Layer) -> Result<Digest> {
+        self.apply_whole(step, layer).map_err(|error| within(step, error))
+    }
+
+    /// For a layer that is the whole source, which the caller's error names already.
+    pub fn apply_whole(&mut self, step: &str, layer: Layer) -> Result<Digest> {
         let (options, size) = (self.options, layer.size);
         let progress = |done| options.report(step, done, Some(size));
         layer::apply(layer, &mut self.builder, &mut self.allowance, &progress)
-            .map_err(|error| within(step, error))
     }
 
     /// Completes the disk, and adds its accounts to the configuration.

@@ -19,7 +19,9 @@ pub const HOSTNAME: &str = "cloche";
 /// Where distributions keep their CA bundle. The guest has it at all of them.
 pub(crate) const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-const EXTRA_CERTIFICATES: &str = "/etc/ssl/certs/cloche.pem";
+/// For Node.js, which adds a file to CAs of its own.
+pub(crate) const EXTRA_CERTIFICATES: &str = "/etc/ssl/certs/cloche.pem";
+pub(crate) const EXTRA_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 
 /// Where Debian's JDKs look.
 pub const JAVA_TRUST_STORE: &str = "/etc/ssl/certs/java/cacerts";
@@ -129,6 +131,7 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
     add("/etc/group", text(GROUP));
     add("/etc/nsswitch.conf", text("passwd: files\ngroup: files\nhosts: files dns\n"));
 
+    add(EXTRA_CERTIFICATES, text(certificates));
     add(BUNDLES[0], Entry::File(bundle(certificates).into()));
     for path in ["/etc/ld.so.cache", "/etc/protocols", "/etc/services"] {
         if let Ok(contents) = fs::read(path) {
@@ -148,17 +151,16 @@ pub fn files(certificates: &str) -> Vec<(String, Entry)> {
         }
     }
     files.extend(java_settings());
-    files.extend(common_files(certificates));
+    files.extend(common_files());
     files
 }
 
 /// What every image is given.
-pub(crate) fn common_files(certificates: &str) -> impl Iterator<Item = (String, Entry)> {
+pub(crate) fn common_files() -> impl Iterator<Item = (String, Entry)> {
     let texts = [
         ("/etc/hostname", format!("{HOSTNAME}\n")),
         ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n{GUEST} {HOSTNAME}\n")),
         ("/etc/resolv.conf", format!("nameserver {GATEWAY}\n")),
-        (EXTRA_CERTIFICATES, certificates.into()),
     ];
     let texts = texts.map(|(path, text)| (path, Entry::File(ByteBuf::from(text))));
     let links = COMMON_LINKS.map(|(path, target)| (path, Entry::Link(ByteBuf::from(target))));
@@ -216,6 +218,6 @@ pub fn env() -> impl Iterator<Item = (&'static str, &'static str)> {
         "HTTPLIB2_CA_CERTS",
         "DENO_CERT",
     ];
-    let others = [("PATH", PATH), ("LANG", "C.UTF-8"), ("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES)];
+    let others = [("PATH", PATH), ("LANG", "C.UTF-8"), (EXTRA_VARIABLE, EXTRA_CERTIFICATES)];
     bundle_variables.map(|name| (name, BUNDLES[0])).into_iter().chain(others)
 }

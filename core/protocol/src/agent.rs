@@ -59,17 +59,22 @@ pub enum ShareKind {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Entry {
-    Folder {
-        mode: u32,
-        owner: u32,
-    },
+    Folder { mode: u32, owner: u32 },
     File(ByteBuf),
     Link(ByteBuf),
-    /// Text to put before a file's own. Where there is no file, it goes before `fallback`, or nowhere.
-    Addition {
-        text: ByteBuf,
-        fallback: Option<ByteBuf>,
-    },
+    Bundle(Bundle),
+}
+
+/// A file of certificates, made of cloche's and the image's own.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Bundle {
+    /// It comes first.
+    pub text: String,
+    /// Then the first of these files that has any, else `fallback`. With neither, nothing is made.
+    pub usual: Vec<String>,
+    pub fallback: Option<String>,
+    /// Then each of these files.
+    pub named: Vec<String>,
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
@@ -86,6 +91,11 @@ pub enum ToAgent {
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
 pub enum FromAgent {
     Ready,
+    /// In place of `Ready`: a file or a folder of the [`Setup`] cannot be put at its path.
+    NoPlace {
+        path: String,
+        cause: String,
+    },
     Command(CommandId, FromCommand),
     /// The command's process is gone. Its last output and `Exited` follow as credit allows.
     Stopped {

@@ -47,6 +47,8 @@ pub struct ImageSpec {
     pub files: PathBuf,
     /// Made if it is missing.
     pub working_dir: Option<String>,
+    /// The variables in which it names files of CAs, and those files.
+    pub trust: std::collections::BTreeMap<String, String>,
 }
 
 /// What was asked for. A VM has defaults for all but `pids`; the process engine has none.

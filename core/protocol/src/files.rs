@@ -16,6 +16,7 @@ pub enum FileTask {
     List,
     /// One such frame.
     Stat,
+    MakeExecutable,
     MakeFolder,
     Remove,
     RemoveAll,
@@ -25,7 +26,7 @@ pub enum FileTask {
     Unpack,
     /// What has changed in the workspace there: a frame of `Some(Touched)` each, then `None`.
     Changes,
-    /// The file system there, to stdout, as a tar archive.
+    /// The file system there, to stdout, as a tar archive, less what cloche put in it. It ends every other command.
     Archive,
 }
 

@@ -13,6 +13,8 @@ use zeroize::Zeroizing;
 use crate::{Error, ErrorCode};
 
 pub const VALUE_LIMIT: usize = 16 << 10;
+/// Shorter text turns up by chance, so finding it proves nothing.
+pub const DISTINCTIVE: usize = 8;
 
 #[derive(Deserialize, Serialize)]
 pub struct SecretSpec {

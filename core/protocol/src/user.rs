@@ -24,9 +24,8 @@ impl User {
                 name: Some(entry[0].into()),
                 home: entry[5].into(),
             },
-            None => {
-                Self { uid: id(user)?, gid: id(user)?, groups: Vec::new(), name: None, home: "/tmp".into() }
-            }
+            // As in Docker: images that run as a bare number give their files to group 0.
+            None => Self { uid: id(user)?, gid: 0, groups: Vec::new(), name: None, home: "/tmp".into() },
         };
         if let Some(spec) = group_spec {
             found.gid = id(entries(group, 4).find(|entry| entry[0] == spec).map_or(spec, |entry| entry[2]))?;
@@ -59,6 +58,7 @@ mod tests {
         assert_eq!(find("app"), Some((1000, 100, vec![5], "/home/app".into())));
         assert_eq!(find("1000"), find("app"));
         assert_eq!(find("app:staff"), Some((1000, 50, vec![], "/home/app".into())));
+        assert_eq!(find("7"), Some((7, 0, vec![], "/tmp".into())));
         assert_eq!(find("7:8"), Some((7, 8, vec![], "/tmp".into())));
     }
 

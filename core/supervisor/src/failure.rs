@@ -93,6 +93,17 @@ pub fn out_of_memory(memory_mib: Option<u32>) -> Error {
     )
 }
 
+pub fn no_place(path: &str, cause: &str, has_image: bool) -> Error {
+    let [path, cause] = [path, cause].map(|text| printable(text.as_bytes(), 200));
+    if has_image {
+        let hint = "see what the image has at that path and above it; mend the image or its WORKDIR, or give a mount another place";
+        Error::new(ErrorCode::ImageUnavailable, format!("the image has no place for `{path}`: {cause}"), hint)
+    } else {
+        let message = format!("the guest has no place for `{path}`: {cause}");
+        Error::new(ErrorCode::InvalidArgument, message, "give the mount another place: `-v HOST:/mnt/NAME`")
+    }
+}
+
 /// What an error about a command's start needs to name.
 pub struct Launch {
     program: String,

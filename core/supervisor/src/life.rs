@@ -267,7 +267,7 @@ impl Sandbox {
         self.machine.give_orders().await;
         let (certificates, has_one_user) = (self.gateway.certificates(), self.choice.kind == Engine::Process);
         let files = match &self.image {
-            Some(image) => stored::files(&certificates, image.working_dir.as_deref(), has_one_user),
+            Some(image) => stored::files(&certificates, image, has_one_user),
             None => host::files(&certificates),
         };
         let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
@@ -293,8 +293,12 @@ impl Sandbox {
             folders: std::mem::take(&mut self.folders),
             env,
         });
-        if receive::<FromAgent>(from_guest).await? != FromAgent::Ready {
-            return Err(Failure::Violation("it spoke before it was ready".into()));
+        match receive(from_guest).await? {
+            FromAgent::Ready => {}
+            FromAgent::NoPlace { path, cause } => {
+                return Err(failure::no_place(&path, &cause, self.image.is_some()).into());
+            }
+            _ => return Err(Failure::Violation("it spoke before it was ready".into())),
         }
         tracing::debug!("the guest is ready");
 

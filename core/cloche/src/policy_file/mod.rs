@@ -83,6 +83,10 @@ impl<'a> Reading<'a> {
             let files = step.files.iter().flatten().map(|path| self.resolve(path)).collect();
             builder.setup.push(SetupStep {
                 script: step.run,
+                pass_env: step.pass_env.unwrap_or_default(),
+                timeout: self
+                    .each(&step.timeout, |time| parse_duration(time).and_then(command::checked_timeout))?
+                    .pop(),
                 files,
                 network: self.network(step.network.unwrap_or_default())?,
             });

@@ -76,6 +76,9 @@ pub struct Network {
 pub struct StepEntry {
     pub run: String,
     pub files: Option<Vec<String>>,
+    pub pass_env: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "not_blank")]
+    pub timeout: Value<String>,
     pub network: Option<Network>,
 }
 

@@ -10,7 +10,7 @@ mod sigv4;
 use std::sync::Arc;
 
 use cloche_policy::{Host, SecretHost, printable};
-use cloche_protocol::secret::{Place, SecretSpec, Terms, Value};
+use cloche_protocol::secret::{DISTINCTIVE, Place, SecretSpec, Terms, Value};
 use cloche_protocol::{Error, ErrorCode};
 pub use mask::Mask;
 pub use renewal::renew_expired;
@@ -20,8 +20,6 @@ pub use reveal::{Destination, Revealed, Withheld};
 use self::renewal::Renewer;
 use self::replacer::Suspicion;
 
-/// Shorter text turns up by chance, so finding it proves nothing.
-const DISTINCTIVE: usize = 8;
 /// A server may repeat an old value, so this many of each secret are still masked.
 const VALUES_KEPT: usize = 8;
 /// Likewise, this many removed secrets.

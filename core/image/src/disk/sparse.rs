@@ -1,4 +1,4 @@
-//! Appends to a file in large writes, and leaves holes for long runs of zeros.
+//! Appends to a file in large writes, and leaves holes for blocks of zeros.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -9,6 +9,7 @@ use crate::Result;
 use crate::errors::{store_failed, unreadable};
 
 const CHUNK: usize = 128 << 10;
+const BLOCK: usize = 4096;
 const WRITE_BEHIND: u64 = 8 << 20;
 
 pub static ZEROS: [u8; CHUNK] = [0; CHUNK];
@@ -74,8 +75,16 @@ impl Appender {
     fn flush(&mut self) -> io::Result<()> {
         let bytes = &self.buffer[..self.held];
         if bytes != ZEROS {
-            self.file.seek(SeekFrom::Start(self.flushed))?;
-            self.file.write_all(bytes)?;
+            // The last block is always written, so that all before it can be read back.
+            let is_hole = |at: &usize| at + BLOCK < bytes.len() && bytes[*at..][..BLOCK] == ZEROS[..BLOCK];
+            let mut start = 0;
+            for end in (0..bytes.len()).step_by(BLOCK).filter(is_hole).chain([bytes.len()]) {
+                if start < end {
+                    self.file.seek(SeekFrom::Start(self.flushed + start as u64))?;
+                    self.file.write_all(&bytes[start..end])?;
+                }
+                start = end + BLOCK;
+            }
         }
         self.flushed += std::mem::take(&mut self.held) as u64;
         if self.flushed - self.started >= WRITE_BEHIND {

@@ -58,7 +58,8 @@ impl Unpacker {
                         self.make(&folder, &name, number, depth + 1)?;
                     }
                 }
-                finish(folder, inode.mode, &node.xattrs)?;
+                // Root has no capability there, and images count on its writing in any folder.
+                finish(folder, inode.mode | 0o700, &node.xattrs)?;
             }
         }
         if node.kind != Kind::Folder && inode.links > 1 {

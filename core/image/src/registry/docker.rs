@@ -62,7 +62,7 @@ pub fn read_settings<T: Default + DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(|error| {
         unavailable(
             format!("{} is not valid at line {}", quoted_path(path), error.line()),
-            "correct that file",
+            "correct that file: it is plain JSON in UTF-8, with no comment and no comma before a closing bracket",
         )
     })
 }

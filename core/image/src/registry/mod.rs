@@ -55,7 +55,7 @@ pub fn pull(
 }
 
 fn pull_from(session: &Session, reference: &Reference, store: &Store, options: &Options) -> Result<Image> {
-    options.report("the manifest", 0, None);
+    options.report("fetching the manifest", 0, None);
     let name = reference.digest.as_ref().map_or_else(|| reference.tag.clone(), Digest::to_string);
     let (bytes, claimed) = session.document(&format!("manifests/{name}"))?;
     if let Some(digest) = reference.digest.as_ref().or(claimed.as_ref()) {

@@ -12,7 +12,7 @@ use cloche_platform::files;
 
 use crate::convert::Conversion;
 use crate::digest::{Digest, Hashing};
-use crate::errors::{cannot_read, store_failed, unavailable};
+use crate::errors::{cannot_read, quoted_path, store_failed, unavailable};
 use crate::layer::Layer;
 use crate::{Config, Image, Options, Result, Store, disk};
 
@@ -87,7 +87,7 @@ impl Source {
         let work = store.start_work()?;
         let mut conversion = Conversion::new(&work.disk(), options)?;
         let layer = Layer { data: Box::new(file), size, stored: None, diff_id: None };
-        let diff_id = conversion.apply("the archive", layer)?;
+        let diff_id = conversion.apply_whole(&format!("importing {}", quoted_path(&self.path)), layer)?;
         if let Some(bundle) = Bundle::within(&mut conversion.builder)? {
             return bundle.import(self.tag.as_deref(), store, options);
         }
@@ -103,9 +103,10 @@ impl Source {
 fn import_folder(path: &Path, store: &Store, options: &Options) -> Result<Imported> {
     let work = store.start_work()?;
     let (mut conversion, mut done) = (Conversion::new(&work.disk(), options)?, 0);
+    let step = format!("importing {}", quoted_path(path));
     let entries = walk(path, store).inspect(|entry| {
         done += entry.as_ref().map_or(0, |(_, metadata)| metadata.len());
-        options.report("the folder", done, None);
+        options.report(&step, done, None);
     });
     disk::add_folder(&mut conversion.builder, path, entries)?;
     let config = conversion.finish(Config::default())?;

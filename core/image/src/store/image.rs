@@ -14,7 +14,6 @@ use crate::{Config, Result, disk};
 pub const DISK: &str = "disk.erofs";
 /// Also what its users lock.
 pub const DESCRIPTION: &str = "image.json";
-/// It holds the root, which may be read-only, and so could not be moved to another folder by itself.
 const UNPACKED: &str = "unpacked";
 const ROOT: &str = "root";
 

@@ -172,7 +172,7 @@ fn closed_modes_are_kept_and_removed_without_root() {
     let source = scene.write("modes.tar", layer.hard_link("second", "closed/first").end());
     let image = scene.store.import(&source, Some("modes"), &Options::default()).unwrap();
     let mode = |path| fs::metadata(image.tree().unwrap().join(path)).unwrap().mode() & 0o7777;
-    assert_eq!(["", "closed", "read-only", "read-only/none"].map(mode), [0o555, 0, 0o555, 0]);
+    assert_eq!(["", "closed", "read-only", "read-only/none"].map(mode), [0o755, 0o700, 0o755, 0]);
     assert_eq!(read(&image, "second"), "linked");
     drop(image);
     scene.store.remove("modes").unwrap();

@@ -99,6 +99,7 @@ fn the_disk_and_the_tree_equal_what_umoci_unpacks() {
     expected.retain(|name, _| !["dev/null", "dev/disk"].contains(&&**name));
     for seen in expected.values_mut() {
         (seen.owner, seen.mode) = ((0, 0), seen.mode & !0o6000);
+        seen.mode |= if seen.mode >> 12 == 4 { 0o700 } else { 0 };
         seen.xattrs.retain(|name, _| name.starts_with(b"user."));
     }
     assert_same(&of_folder(&image.tree().unwrap()), &expected, |_| {});

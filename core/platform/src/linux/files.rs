@@ -43,6 +43,11 @@ pub fn is_public(file: &Metadata) -> bool {
     file.mode() & 0o004 != 0
 }
 
+/// Whether anybody may run a file.
+pub fn is_executable(file: &Metadata) -> bool {
+    file.mode() & 0o111 != 0
+}
+
 /// Changes whenever a file does, as no user can set its change time.
 pub fn stamp(file: &Metadata) -> impl Hash + use<> {
     (file.ino(), file.size(), file.mode(), file.ctime(), file.ctime_nsec())
