@@ -3,8 +3,10 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 RUNTIME := $(TARGET)/release
 TOOLS := $(or $(CLOCHE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cloche)/tools
 SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox benches/beside-srt benches/transfer benches/convert benches/storage
+SCRIPTS += $(wildcard bindings/*/check bindings/*/package) bindings/typescript/tools benches/sdk/run
+GENERATE := $(TOOLS)/bin/python -B -m bindings.generate
 
-.PHONY: build demo test lint bench install uninstall clean
+.PHONY: build generate demo test lint bench install uninstall clean
 .NOTPARALLEL:
 
 # Leaves the executable, the agent and the kernel side by side in target/release.
@@ -20,10 +22,15 @@ demo: setup-demo build
 test: setup-test build lint
 	tests/run $(RUNTIME)
 
-lint: setup-test
+# Writes each SDK's types and methods from the operations in bindings/ffi.
+generate: setup-test build
+	$(RUNTIME)/cloche-schema | $(GENERATE)
+
+lint: setup-test build
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- --deny warnings
-	$(TOOLS)/bin/ruff check --no-cache .
+	$(RUNTIME)/cloche-schema | $(GENERATE) --check
+	for language in python typescript go ruby; do bindings/$$language/check lint || exit; done
 	test -z "$$(gofmt -l tests)" && go vet tests/gateway/programs/fetch.go
 	shellcheck $(SCRIPTS)
 

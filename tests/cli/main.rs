@@ -184,6 +184,11 @@ fn the_examples_and_the_demo_work() {
     );
     assert!(said.1.contains("-old\n+OLD\n") && server.read("project/notes") == "OLD\n", "{said:?}");
 
+    let mut task = Command::new(program("example-ci"));
+    task.arg(server.path("project")).arg("echo built | tee artefact; exit 3");
+    let said = outcome(task.env("CLOCHE_HOME", server.path("data")).output());
+    assert!(said.0 == 3 && said.1.starts_with("built\n") && said.1.contains("+built"), "{said:?}");
+
     let (code, stdout, _) = outcome(Command::new(program("cloche-demo")).output());
     assert!(
         code == 0

@@ -2,8 +2,8 @@
 //!
 //! `/echo` repeats the request's headers, `/repeat…` its target and body, and `/mirror` streams its
 //! body back. `/noise/N` is N bytes, `/gzip` claims to be compressed, `/part` to be a part,
-//! `/headers/N` has N headers, `/close` ends the connection, `/to/URL` redirects, `/401` is that, and
-//! `/repo.git` is a git repository that takes pushes.
+//! `/headers/N` has N headers, `/close` ends the connection, `/to/URL` redirects, `/401` is that,
+//! and so is `/whoami` without the token; `/repo.git` is a git repository that takes pushes.
 
 use std::io::Write;
 use std::path::Path;
@@ -25,7 +25,10 @@ pub fn respond(head: &Parts, request: Received, root: &Path) -> Response<Full<By
         path if path.starts_with("/headers/") => (0..path[9..].parse().unwrap())
             .fold(reply, |reply, n: u32| reply.header(format!("x-{n}"), n))
             .body("ok\n".into()),
-        "/401" => reply.status(401).body("".into()),
+        "/whoami" if authorization.is_some_and(|value| *value == format!("Bearer {}", crate::TOKEN)) => {
+            reply.body("ok\n".into())
+        }
+        "/401" | "/whoami" => reply.status(401).body("".into()),
         path if path.starts_with("/to/") => reply.status(307).header("location", &path[4..]).body("".into()),
         path if path.starts_with("/repeat") => {
             reply.body([request.target.as_bytes(), b" ", &request.body].concat().into())

@@ -1,6 +1,7 @@
 //! An operation, as its handler sees it.
 
 use std::any::Any;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use cloche::Result;
@@ -27,6 +28,8 @@ pub struct Call {
 #[derive(Default)]
 pub struct Shared {
     pub events: Events,
+    /// Whether the work goes on when the operation is dropped without being cancelled.
+    pub outlives_owner: AtomicBool,
     owned: Mutex<Owned>,
 }
 

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::Thread;
@@ -16,7 +17,8 @@ use crate::call::{Call, Shared};
 use crate::host::{Host, inherited};
 use crate::{Event, internal, lock, operations};
 
-/// Work in progress, and the owner of any sandbox or process that it makes. Dropping it cancels it.
+/// Work in progress, and the owner of any sandbox or process that it makes. Dropping it cancels it,
+/// except that a command which has started goes on, unread, until its sandbox ends.
 ///
 /// Every method may be called from any thread, and its futures polled by any executor.
 pub struct Operation {
@@ -124,6 +126,8 @@ impl Operation {
 impl Drop for Operation {
     fn drop(&mut self) {
         if self.host.is_current() {
+            // A server must not die because a garbage collector found that nobody talks to it.
+            self.task.take_if(|_| self.shared.outlives_owner.load(Ordering::Relaxed));
             // First, or the end of the input would look as if all of it had been written.
             self.cancel();
         } else {

@@ -1,6 +1,7 @@
 //! Commands: collected, and streamed.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use cloche::{Command, Control, Error, ErrorCode, Result, TerminalSize};
@@ -163,6 +164,7 @@ pub async fn spawn(call: &mut Call, request: Spawn) -> Result<ExitStatus> {
         ending,
     });
     let input = call.pour_input(process.stdin());
+    call.shared.outlives_owner.store(true, Ordering::Relaxed);
     call.send(Kind::Ready, &json!({ "target": target })).await;
     let output = async {
         loop {

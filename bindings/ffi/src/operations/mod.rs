@@ -26,7 +26,7 @@ macro_rules! operations {
                     let result = Box::pin($handler(&mut call, decode(&json)?)).await?;
                     Ok(call.into_done(&result))
                 })*
-                "self_test.panic" => panic!("a panic that was asked for"),
+                "self_test.panic" => std::panic::resume_unwind(Box::new("a panic that was asked for")),
                 _ => Err(invalid(format!("there is no operation {name:?}"), "use an SDK of this release")),
             }
         }

@@ -1,0 +1,9 @@
+"""The asyncio forms of `cloche.images` and the like."""
+
+from . import _async_methods
+
+changes = _async_methods.AsyncChangesMethods()
+images = _async_methods.AsyncImagesMethods()
+policies = _async_methods.AsyncPoliciesMethods()
+secrets = _async_methods.AsyncSecretsMethods()
+volumes = _async_methods.AsyncVolumesMethods()
