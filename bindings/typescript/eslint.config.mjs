@@ -7,7 +7,10 @@ import typescript from "typescript-eslint";
 
 export default defineConfig(
   js.configs.recommended,
-  { languageOptions: { globals: globals.node }, rules: { eqeqeq: ["error", "smart"], "prefer-const": "error" } },
+  {
+    languageOptions: { globals: globals.node },
+    rules: { eqeqeq: ["error", "smart"], "prefer-const": "error" },
+  },
   { files: ["core/**/*.js"], languageOptions: { sourceType: "commonjs" } },
   // The examples get their types from the package, so `check test` is what compiles them.
   { files: ["**/*.{ts,mts,cts}"], extends: [typescript.configs.strict] },

@@ -21,4 +21,6 @@ await using sandbox = await Sandbox.create({
 });
 const result = await sandbox.runCode(code, { timeout: "30s" });
 process.stdout.write(result.stdout);
-console.log(result.error ? `it failed: ${result.error.message}` : `the API says ${result.value ?? "nothing"}`);
+console.log(
+  result.error ? `it failed: ${result.error.message}` : `the API says ${result.value ?? "nothing"}`,
+);

@@ -1,5 +1,6 @@
 // One operation of the FFI surface, with promises and an `AbortSignal`.
 
+import { offAbort, onAbort } from "./abort.js";
 import { ClocheError } from "./error.js";
 import type { ErrorCode } from "./generated/types.js";
 import { type Event, native, type NativeOperation } from "./native.js";
@@ -41,7 +42,7 @@ export class Operation {
     this.#signature = signature;
     this.#target = target;
     this.#signal = signal;
-    signal?.addEventListener("abort", this.#abort);
+    onAbort(signal, this.#abort);
   }
 
   /** The next event; an `error` is thrown. This signal only ends the wait. */
@@ -65,7 +66,7 @@ export class Operation {
 
   /** Waits for room. Gives `false` if nothing reads the input any more. */
   async write(bytes: Uint8Array, signal?: AbortSignal): Promise<boolean> {
-    for (let offset = 0; offset < bytes.length; ) {
+    for (let offset = 0; offset < bytes.length;) {
       if (owesTurn()) await giveTurn();
       signal?.throwIfAborted();
       this.#throwIfAborted();
@@ -86,7 +87,7 @@ export class Operation {
   }
 
   detach(): void {
-    this.#signal?.removeEventListener("abort", this.#abort);
+    offAbort(this.#signal, this.#abort);
   }
 
   /** Stops the work, ends what it owns, and frees what has not been read. */

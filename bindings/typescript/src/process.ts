@@ -1,5 +1,6 @@
 import { Writable } from "node:stream";
 
+import { offAbort, onAbort } from "./abort.js";
 import { signalOf, type Target } from "./call.js";
 import { ClocheError } from "./error.js";
 import { ProcessMethods } from "./generated/methods.js";
@@ -126,10 +127,10 @@ export class Process extends ProcessMethods implements AsyncIterable<Chunk>, Asy
     const settled = (this.#lastWrite = result.catch(() => undefined));
     await new Promise<void>((resolve) => {
       const stop = (): void => {
-        signal?.removeEventListener("abort", stop);
+        offAbort(signal, stop);
         resolve();
       };
-      signal?.addEventListener("abort", stop);
+      onAbort(signal, stop);
       void settled.then(stop);
     });
     signal?.throwIfAborted();

@@ -61,7 +61,10 @@ export class Sandbox extends SandboxMethods implements AsyncDisposable {
     const subscribing = (target.subscribing = Promise.allSettled([target.subscribing, ready]).then(() => {
       if (target.subscribing === subscribing) target.subscribing = undefined;
     }));
-    return new Stream(ready, ({ json, bytes }) => decode(signatures.Decision, JSON.parse(json), bytes) as Decision);
+    return new Stream(
+      ready,
+      ({ json, bytes }) => decode(signatures.Decision, JSON.parse(json), bytes) as Decision,
+    );
   }
 
   [Symbol.asyncDispose](): Promise<void> {

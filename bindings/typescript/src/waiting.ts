@@ -3,6 +3,7 @@
 import { performance } from "node:perf_hooks";
 import * as timers from "node:timers/promises";
 
+import { offAbort, onAbort } from "./abort.js";
 import { type Bell, native } from "./native.js";
 
 /** How long, in milliseconds, work that never has to wait may keep timers and I/O from their turn. */
@@ -35,12 +36,12 @@ export function wait({ holder, ask, signal, inBackground = false }: Wait): Promi
   return new Promise((resolve) => {
     const wake = (): void => {
       waiters.delete(ticket);
-      signal?.removeEventListener("abort", wake);
+      offAbort(signal, wake);
       if (!inBackground && --keepingAlive === 0) ours.keepAlive(false);
       resolve();
     };
     waiters.set(ticket, { holder, wake });
-    signal?.addEventListener("abort", wake);
+    onAbort(signal, wake);
     if (!inBackground && keepingAlive++ === 0) ours.keepAlive(true);
   });
 }

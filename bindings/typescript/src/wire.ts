@@ -37,6 +37,7 @@ type Fields = Record<string, unknown>;
 
 /** Longer text is decoded when it is first read: that takes a while, and the caller may want only bytes. */
 const DECODED_AT_ONCE = 1 << 20;
+const NO_BYTES = Buffer.alloc(0);
 
 export function encode(signature: Signature, values: readonly unknown[], options: unknown): Request {
   const parts: Uint8Array[] = [];
@@ -48,7 +49,8 @@ export function encode(signature: Signature, values: readonly unknown[], options
     if (wireName in request) throw unknownOption(wireName, "give it as an argument");
     request[wireName] = encodeValue(shape, values[index], name, parts);
   });
-  return { json: JSON.stringify(request), bytes: (parts.length === 1 && parts[0]) || Buffer.concat(parts) };
+  const bytes = parts.length > 1 ? Buffer.concat(parts) : (parts[0] ?? NO_BYTES);
+  return { json: JSON.stringify(request), bytes };
 }
 
 export function decode(shape: Shape, value: unknown, bytes: Buffer): unknown {
@@ -65,7 +67,9 @@ export function decode(shape: Shape, value: unknown, bytes: Buffer): unknown {
     return Object.fromEntries(entries.map(([key, item]) => [key, decode(shape.map, item, bytes)]));
   }
   if (value == null) return null;
-  return "maybe" in shape ? decode(shape.maybe, value, bytes) : decodeFields(shape.fields, value as Fields, bytes);
+  return "maybe" in shape
+    ? decode(shape.maybe, value, bytes)
+    : decodeFields(shape.fields, value as Fields, bytes);
 }
 
 export function toBytes(value: unknown, place: string): Uint8Array {
@@ -130,7 +134,8 @@ function encodeFields(
     encoded[key] = null;
   }
   for (const [name, wireName, shape] of fields) {
-    encoded[wireName] = encodeValue(shape, given[name], prefix + name, parts);
+    const value = given[name];
+    if (value !== undefined) encoded[wireName] = encodeValue(shape, value, prefix + name, parts);
   }
   return encoded;
 }
@@ -141,7 +146,10 @@ function decodeFields(fields: readonly Field[], value: Fields, bytes: Buffer): F
     const item = value[wireName];
     if (shape === "text" && item != null && (item as [number, number])[1] > DECODED_AT_ONCE) {
       let text: unknown;
-      Object.defineProperty(decoded, name, { enumerable: true, get: () => (text ??= decode(shape, item, bytes)) });
+      Object.defineProperty(decoded, name, {
+        enumerable: true,
+        get: () => (text ??= decode(shape, item, bytes)),
+      });
     } else {
       decoded[name] = decode(shape, item, bytes);
     }

@@ -79,6 +79,18 @@ test("exec kills its command", async () => {
   assert.ok(await isFreed("/tmp/exec"));
 });
 
+test("many calls share one listener, so Node warns of no leak", async () => {
+  const controller = new AbortController();
+  const options = { signal: controller.signal };
+  const calls = Array.from({ length: 20 }, () =>
+    assert.rejects(sandbox.exec(["sleep", "99"], options), isReason),
+  );
+  await sandbox.exec(["true"], options);
+  assert.equal(getEventListeners(controller.signal, "abort").length, 1);
+  controller.abort(reason);
+  await Promise.all(calls);
+});
+
 test("spawn's signal kills the command, and is the reason that its calls give", async () => {
   const controller = new AbortController();
   const running = await sandbox.spawn(holding("/tmp/spawn"), { signal: controller.signal, stdinPiped: true });

@@ -11,15 +11,34 @@ const run = (...args) => spawnSync(process.execPath, args, { encoding: "utf8" })
 
 test("they compile, and the types serve both kinds of module", () => {
   copyFileSync("types.mts", "types.cts");
-  const flags = ["--strict", "--target", "es2022", "--module", "node16", "--typeRoots", process.env.TYPE_ROOTS];
-  const { status, stdout } = run(process.env.TSC, ...flags, "types.mts", "types.cts", "ci-task.ts", "model-code.ts");
+  const flags = [
+    "--strict",
+    "--target",
+    "es2022",
+    "--module",
+    "node16",
+    "--typeRoots",
+    process.env.TYPE_ROOTS,
+  ];
+  const { status, stdout } = run(
+    process.env.TSC,
+    ...flags,
+    "types.mts",
+    "types.cts",
+    "ci-task.ts",
+    "model-code.ts",
+  );
   assert.equal(status, 0, stdout);
 });
 
 test("ci-task streams the output, shows the diff, keeps the folder and passes the status on", () => {
   const project = folder();
   writeFileSync(`${project}/notes`, "old\n");
-  const { status, stdout, stderr } = run("ci-task.js", project, "echo out; echo err >&2; echo new >notes; exit 3");
+  const { status, stdout, stderr } = run(
+    "ci-task.js",
+    project,
+    "echo out; echo err >&2; echo new >notes; exit 3",
+  );
   assert.deepEqual([status, stderr], [3, "err\n"]);
   assert.match(stdout, /^out\n[^]*-old\n\+new\n/);
   assert.equal(readFileSync(`${project}/notes`, "utf8"), "old\n");

@@ -15,7 +15,17 @@ const HOME = "node_modules/cloche";
 
 test("import and require give the very same things", async () => {
   const required = require("cloche");
-  const names = ["ClocheError", "Files", "Process", "Sandbox", "changes", "images", "policies", "secrets", "volumes"];
+  const names = [
+    "ClocheError",
+    "Files",
+    "Process",
+    "Sandbox",
+    "changes",
+    "images",
+    "policies",
+    "secrets",
+    "volumes",
+  ];
   for (const name of new Set([...names, ...Object.keys(required)])) {
     assert.ok(imported[name] && imported[name] === required[name], name);
   }
@@ -24,7 +34,8 @@ test("import and require give the very same things", async () => {
 
 test("it has the command, which finds the runtime", () => {
   assert.equal(execFileSync("node_modules/.bin/cloche", ["run", "--", "echo", "hi"]).toString(), "hi\n");
-  for (const name of ["cloche", "cloche-agent"]) assert.ok(statSync(`${HOME}/runtime/${name}`).mode & 0o100, name);
+  for (const name of ["cloche", "cloche-agent"])
+    assert.ok(statSync(`${HOME}/runtime/${name}`).mode & 0o100, name);
 });
 
 test("it has the licences, and neither a script nor a dependency", () => {
@@ -38,11 +49,15 @@ test("it has the licences, and neither a script nor a dependency", () => {
 test("on another platform a call names both", async () => {
   const { ended } = program(`Object.defineProperty(process, "platform", { value: "sunos" });
     await Sandbox.create().catch((error) => console.error(error.code, error.message));`);
-  assert.match((await ended)[2], /^runtime_missing this cloche package is for linux-\w+, and this machine is sunos-/);
+  assert.match(
+    (await ended)[2],
+    /^runtime_missing this cloche package is for linux-\w+, and this machine is sunos-/,
+  );
 });
 
 test("without its native module a call says what to do", async () => {
   const copy = folder();
-  for (const name of ["lib", "package.json"]) cpSync(`${HOME}/${name}`, `${copy}/${name}`, { recursive: true });
+  for (const name of ["lib", "package.json"])
+    cpSync(`${HOME}/${name}`, `${copy}/${name}`, { recursive: true });
   await assert.rejects(require(copy).images.list(), { code: "runtime_missing", hint: /bundler/ });
 });

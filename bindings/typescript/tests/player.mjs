@@ -51,7 +51,9 @@ function convert(value, rename, name = "") {
   if (Array.isArray(value)) return value.map((item) => convert(item, rename));
   if (typeof value !== "object" || value === null || MAPS.includes(name)) return value ?? null;
   if ("$hex" in value) return Buffer.from(value.$hex, "hex");
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [rename(key), convert(item, rename, key)]));
+  return Object.fromEntries(
+    Object.entries(value).map(([key, item]) => [rename(key), convert(item, rename, key)]),
+  );
 }
 
 async function play(step) {

@@ -84,6 +84,14 @@ test("output that is not read holds the command up, and memory stays bounded", a
   assert.ok(peak < 200 * MIB, `it grew by ${peak / MIB} MiB`);
 });
 
+test("closing the sandbox ends a command that is held up so", async (t) => {
+  const own = await sandboxFor(t);
+  const running = await own.spawn(["cat", "/dev/zero"]);
+  await sleep(500);
+  await own.close();
+  await assert.rejects(running.wait({ signal: AbortSignal.timeout(30_000) }), { code: "closed" });
+});
+
 test("input that is not read holds its source up", async () => {
   await sandbox.exec(["mkfifo", "/tmp/unread"]);
   const running = await sandbox.spawn(["sleep", "999"], { stdinPiped: true });

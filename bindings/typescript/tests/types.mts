@@ -3,7 +3,11 @@
 import { ClocheError, type ErrorCode, images, type Options, type Output, Sandbox } from "cloche";
 
 export async function use(signal: AbortSignal): Promise<[string, Buffer, number | null]> {
-  const options: Options = { env: process.env, secrets: ["A@a.test", { name: "B", hosts: [], ttl: "1m" }], signal };
+  const options: Options = {
+    env: process.env,
+    secrets: ["A@a.test", { name: "B", hosts: [], ttl: "1m" }],
+    signal,
+  };
   await using sandbox = await Sandbox.create({ ...options, onProgress: ({ step }) => step.length });
   await using running = await sandbox.spawn(["true"] as const, { timeout: 1 });
   await using decisions = sandbox.decisions();

@@ -91,13 +91,19 @@ test("nothing that is wrong is dropped, and an error spells options as TypeScrip
     [() => Sandbox.create({ onProgress: true }), /`onProgress`/],
     [() => Sandbox.create(JSON.parse('{ "__proto__": {} }')), /no option `__proto__`/],
   ]) {
-    await assert.rejects(call, { name: "ClocheError", code: "invalid_argument", message, hint }, String(call));
+    await assert.rejects(
+      call,
+      { name: "ClocheError", code: "invalid_argument", message, hint },
+      String(call),
+    );
   }
 });
 
 test("no error holds a secret's value", async () => {
   for (const wrong of [{ valeu: "marigold" }, { value: ["marigold"] }, { value: Buffer.from("marigold") }]) {
-    const error = await sandbox.addSecret({ name: "KEY", hosts: ["api.test"], ...wrong }).catch((error) => error);
+    const error = await sandbox
+      .addSecret({ name: "KEY", hosts: ["api.test"], ...wrong })
+      .catch((error) => error);
     assert.ok(error instanceof ClocheError);
     assert.doesNotMatch(inspect(error), /marigold/);
   }

@@ -174,7 +174,12 @@ pub async fn spawn(call: &mut Call, request: Spawn) -> Result<ExitStatus> {
                 cloche::Event::Exited(status) => return Ok(status),
             };
             if is_kept {
-                call.shared.events.send(event).await;
+                // A reader that never comes must not keep the command waiting past its sandbox's end.
+                tokio::select! {
+                    biased;
+                    () = call.shared.events.send(event) => {}
+                    closed = using(call, async |_| std::future::pending().await) => return closed,
+                }
             }
         }
     };

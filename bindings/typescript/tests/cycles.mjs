@@ -1,0 +1,45 @@
+// Creates and closes over 1,000 sandboxes, and prints what this process holds along the way.
+
+import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+
+import { Sandbox } from "cloche";
+
+import { collectGarbage, descendants } from "./support.mjs";
+
+const TASKS = 8;
+
+async function cycles(count, kept = []) {
+  const task = async () => {
+    while (count-- > 0) {
+      const sandbox = await Sandbox.create({ signal: new AbortController().signal });
+      if (count % 10 === 0) {
+        sandbox.decisions();
+        await sandbox.spawn(["sleep", "999"]);
+        assert.ok((await sandbox.exec(["true"])).success);
+      }
+      await sandbox.close();
+      kept.push(sandbox);
+    }
+  };
+  await Promise.all(Array.from({ length: TASKS }, task));
+}
+
+async function usage() {
+  await collectGarbage();
+  return {
+    descriptors: readdirSync("/proc/self/fd").length,
+    processes: descendants(),
+    ...process.memoryUsage(),
+  };
+}
+
+await cycles(TASKS);
+const first = await usage();
+const kept = [];
+await cycles(300, kept);
+const holding = await usage();
+kept.length = 0;
+const warm = await usage();
+await cycles(700);
+console.log(JSON.stringify({ first, holding, warm, last: await usage() }));
