@@ -1,0 +1,3 @@
+module cloche.invalid/cloche
+
+go 1.19
