@@ -43,6 +43,12 @@ pub enum Subcommand {
         #[arg(long)]
         json: bool,
     },
+    /// Complete an install that came without the guest's kernel or agent
+    Setup {
+        /// Take them from this release's runtime archive, instead of building them
+        #[arg(long, value_name = "ARCHIVE")]
+        from: Option<PathBuf>,
+    },
     /// Work with policy files
     #[command(subcommand)]
     Policy(Policy),

@@ -10,6 +10,7 @@ mod report;
 mod review;
 mod run;
 mod secret;
+mod setup;
 
 use std::ffi::OsStr;
 use std::io;
@@ -37,6 +38,7 @@ fn main() {
             let owner = detail.parse().map_err(io::Error::other)?;
             block_on(cloche_supervisor::supervise(owner))?.map(|()| 0)
         }),
+        Some(cloche::runtime::DESCRIBE_ARGUMENT) => setup::describe(),
         _ => command_line(),
     };
     exit(status.unwrap_or_else(|error| report::failure(&Error::io("go on", error))).into());
@@ -60,6 +62,7 @@ fn command_line() -> io::Result<u8> {
         Ok(Arguments { subcommand: Subcommand::Changes(arguments) }) => {
             Ok(status(review::changes(arguments)))
         }
+        Ok(Arguments { subcommand: Subcommand::Setup { from } }) => Ok(status(setup::setup(from))),
         Ok(Arguments { subcommand: Subcommand::Prune }) => Ok(status(image::prune())),
         Err(message) => {
             let _ = message.print();

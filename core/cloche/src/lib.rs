@@ -39,7 +39,8 @@ mod process;
 mod programs;
 mod proxy;
 mod review;
-mod runtime;
+#[doc(hidden)]
+pub mod runtime;
 mod sandbox;
 mod secret;
 mod settings;
