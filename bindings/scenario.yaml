@@ -38,6 +38,22 @@ cases:
       - *close
       - { call: sandbox.exec, with: [["true"]], fails: { code: closed } }
 
+  - name: code keeps its state
+    steps:
+      - *create
+      - { call: sandbox.run_code, with: ["x = 6\nprint('é')\nx * 7"], gives: { stdout: "é\n", value: "42", images: [] } }
+      - { call: sandbox.run_code, with: ["\nx / 0"], gives: { error: { name: ZeroDivisionError, line: 2 } } }
+      - { call: sandbox.run_code, with: ["while True: pass"], options: { timeout: 0.2 }, gives: { timed_out: true, state_lost: false } }
+      - { call: sandbox.run_code, with: ["while True: pass"], cancel_after: 0.2 }
+      - { call: sandbox.run_code, with: ["print('a' * 99); x"], options: { output_limit: 10 }, gives: { truncated: true, value: "6" } }
+      - { call: sandbox.run_code, with: [x], options: { context: other }, gives: { error: { name: NameError } } }
+      - { call: sandbox.run_code, with: ["[6 * 7]"], options: { language: node }, gives: { value: "[ 42 ]" } }
+      - call: sandbox.run_code
+        with: ["class Dot:\n  def _repr_svg_(self): return '<svg/>'\nDot()"]
+        gives: { images: [{ media_type: image/svg+xml, data: { bytes: "<svg/>" } }] }
+      - { call: sandbox.end_context }
+      - { call: sandbox.run_code, with: [x], gives: { error: { name: NameError } } }
+
   - name: errors have a code and a hint
     steps:
       - { call: create, options: { allow: ["api.*.test"] }, fails: { code: invalid_rule, hint: { contains: "**." } } }

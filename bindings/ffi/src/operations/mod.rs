@@ -1,6 +1,7 @@
 //! Every operation. A line here, and `make generate`, give each SDK its method.
 
 mod changes;
+mod code;
 mod commands;
 mod files;
 mod options;
@@ -45,6 +46,11 @@ operations! {
     plain "sandbox.exec" => commands::exec,
     /// Starts a command, whose output is then read as it comes.
     custom "sandbox.spawn" => commands::spawn,
+    /// Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code raises
+    /// is in the result, and is no error. Cancelling the call interrupts the code.
+    plain "sandbox.run_code" => code::run,
+    /// Ends an interpreter, so that the next call to it starts afresh.
+    plain "sandbox.end_context" => code::end_context,
     /// What `cloche run` runs: the image's entry point, then these arguments or else the image's own command.
     plain "sandbox.image_command" => sandbox::image_command,
     /// Allows what a rule matches, from the next request on.
