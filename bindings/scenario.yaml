@@ -258,6 +258,7 @@ cases:
       - { call: images.import, with: [$FOLDER/root], options: { name: small }, progress: { any: { lacks: "\n" } } }
       - { call: images.list, gives: [{ name: "small:latest" }] }
       - { call: images.pull, with: ["127.0.0.1:1/nothing"], fails: { code: image_unavailable } }
+      - { call: create, options: { image: small, setup: [{ run: ":", pass_env: [UNSET], timeout: 9 }] }, fails: { message: { contains: UNSET } } }
       - { call: volumes.create, with: [data] }
       - call: create
         options: { image: small, mounts: [{ volume: data, guest: /data, writable: true }, "$FOLDER/shared:/shared"] }

@@ -78,7 +78,7 @@ func TestSIGPIPEOnTheLibrarysThreadsIsHarmless(t *testing.T) {
 
 func TestAThousandSandboxesLeakNothing(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it is slow")
+		t.Skip("`check` runs it without the race detector")
 	}
 	cycle := func(count int) (descriptors, goroutines, kibibytes int) {
 		var workers sync.WaitGroup
@@ -99,7 +99,11 @@ func TestAThousandSandboxesLeakNothing(t *testing.T) {
 		return descriptors, runtime.NumGoroutine(), ownStatus("RssAnon")
 	}
 	descriptors, goroutines, memory := cycle(100)
-	laterDescriptors, laterGoroutines, laterMemory := cycle(1000)
+	// In equal batches: what waits for the collector raises malloc's high-water mark, and is no leak.
+	var laterDescriptors, laterGoroutines, laterMemory int
+	for batch := 0; batch < 10; batch++ {
+		laterDescriptors, laterGoroutines, laterMemory = cycle(100)
+	}
 	t.Logf("descriptors %d, %d; goroutines %d, %d; KiB %d, %d", descriptors, laterDescriptors, goroutines, laterGoroutines, memory, laterMemory)
 	if laterDescriptors > descriptors || laterGoroutines > goroutines || laterMemory > memory+4<<10 {
 		t.Fail()

@@ -17,6 +17,30 @@ func (s *Sandbox) ExecWith(ctx context.Context, command []string, options ExecOp
 	return onSandbox[Output](ctx, s, invocation{"sandbox.exec", arguments{"command": command}, options}, nil)
 }
 
+// RunCode: Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code
+// raises is in the result, and is no error. Cancelling the call interrupts the code.
+//
+// code: The source.
+func (s *Sandbox) RunCode(ctx context.Context, code string) (CodeResult, error) {
+	return s.RunCodeWith(ctx, code, RunCodeOptions{})
+}
+
+// RunCodeWith is [Sandbox.RunCode] with options.
+func (s *Sandbox) RunCodeWith(ctx context.Context, code string, options RunCodeOptions) (CodeResult, error) {
+	return onSandbox[CodeResult](ctx, s, invocation{"sandbox.run_code", arguments{"code": code}, options}, nil)
+}
+
+// EndContext: Ends an interpreter, so that the next call to it starts afresh.
+func (s *Sandbox) EndContext(ctx context.Context) error {
+	return s.EndContextWith(ctx, EndContextOptions{})
+}
+
+// EndContextWith is [Sandbox.EndContext] with options.
+func (s *Sandbox) EndContextWith(ctx context.Context, options EndContextOptions) error {
+	_, err := onSandbox[struct{}](ctx, s, invocation{"sandbox.end_context", nil, options}, nil)
+	return err
+}
+
 // ImageCommand: What `cloche run` runs: the image's entry point, then these arguments or else the image's
 // own command.
 func (s *Sandbox) ImageCommand(ctx context.Context) ([]string, error) {

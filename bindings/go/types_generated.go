@@ -149,6 +149,30 @@ type SpawnOptions struct {
 	User string `json:"user,omitempty"`
 }
 
+// RunCodeOptions: The options of [Sandbox.RunCodeWith]. One with its zero value is not set.
+type RunCodeOptions struct {
+	// Which of the language's interpreters runs it, by default `default`. Calls to one take turns.
+	Context string `json:"context,omitempty"`
+
+	// By default `python`.
+	Language Language `json:"language,omitempty"`
+
+	// The most bytes that are kept of each of stdout, stderr and the value, by default 1 MiB.
+	OutputLimit int `json:"output_limit,omitempty"`
+
+	// After this long, interrupts the code and keeps the state. By default the sandbox's time limit.
+	Timeout time.Duration `json:"timeout,omitempty"`
+}
+
+// EndContextOptions: The options of [Sandbox.EndContextWith]. One with its zero value is not set.
+type EndContextOptions struct {
+	// By default `default`.
+	Context string `json:"context,omitempty"`
+
+	// By default `python`.
+	Language Language `json:"language,omitempty"`
+}
+
 // ImageCommandOptions: The options of [Sandbox.ImageCommandWith]. One with its zero value is not set.
 type ImageCommandOptions struct {
 	// In place of the image's own command.
@@ -390,8 +414,14 @@ type SetupStep struct {
 	// Files to copy into its working directory. When one changes, the step runs again.
 	Files []string `json:"files,omitempty"`
 
+	// Variables of this process's to pass on to it. When one changes, the step runs again.
+	PassEnv []string `json:"pass_env,omitempty"`
+
 	// Presets for this step alone.
 	Presets []string `json:"presets,omitempty"`
+
+	// After this long, the step fails. By default it has an hour.
+	Timeout time.Duration `json:"timeout,omitempty"`
 }
 
 // Workspace: The folder that the guest works in.
@@ -503,6 +533,56 @@ type ExitStatus struct {
 
 	// The signal that ended it, if one did.
 	Signal int `json:"signal,omitempty"`
+}
+
+// CodeImage: An image that the code showed.
+type CodeImage struct {
+	// `image/png`, `image/jpeg` or `image/svg+xml`.
+	MediaType string `json:"media_type"`
+
+	// The contents of such a file.
+	Data []byte `json:"data"`
+}
+
+// CodeError: An exception that the code did not catch.
+type CodeError struct {
+	// Its type, such as `ZeroDivisionError`.
+	Name string `json:"name"`
+
+	Message string `json:"message"`
+
+	// All of it, as the language prints it.
+	Traceback string `json:"traceback"`
+
+	// The innermost line of this call's source that led to it, from 1.
+	Line int `json:"line,omitempty"`
+}
+
+// CodeResult: What came of some code. The guest chose all of it: treat it as untrusted.
+type CodeResult struct {
+	// What the code and its subprocesses wrote to stdout, with what is not UTF-8 replaced.
+	Stdout string `json:"stdout"`
+
+	// The same for stderr.
+	Stderr string `json:"stderr"`
+
+	// Plots, and the value if it is an image.
+	Images []CodeImage `json:"images"`
+
+	// Whether it was interrupted for running past its time limit.
+	TimedOut bool `json:"timed_out"`
+
+	// Whether any output, value, error or image was cut or left out.
+	Truncated bool `json:"truncated"`
+
+	// Whether the interpreter ended. The next call gets a fresh one.
+	StateLost bool `json:"state_lost"`
+
+	// What the code raised, or why the interpreter ended.
+	Error *CodeError `json:"error,omitempty"`
+
+	// The `repr` or `util.inspect` of the last expression, unless that is `None` or `undefined`.
+	Value string `json:"value,omitempty"`
 }
 
 // Denial: Something that the gateway refused. All its text is safe to print.
@@ -784,6 +864,18 @@ const (
 
 	// A copy that cannot be changed.
 	WorkspaceModeRO WorkspaceMode = "ro"
+)
+
+// Language: What code is written in.
+type Language string
+
+// The values of [Language]. A later release may add to them.
+const (
+	// The guest's `python3`, 3.8 or later.
+	LanguagePython Language = "python"
+
+	// JavaScript, in the guest's `node`, 18 or later.
+	LanguageNode Language = "node"
 )
 
 // Channel: One of a command's outputs.

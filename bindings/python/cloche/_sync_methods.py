@@ -246,6 +246,60 @@ class SandboxMethods(Caller):
 
         return Process._open(self, "sandbox.spawn", _request)
 
+    def run_code(
+        self,
+        code: str,
+        *,
+        context: str | None = None,
+        language: types.Language | None = None,
+        output_limit: int | None = None,
+        timeout: Duration | None = None,
+    ) -> types.CodeResult:
+        """Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code
+        raises is in the result, and is no error. Cancelling the call interrupts the code.
+
+        :param code: The source.
+
+        :param context: Which of the language's interpreters runs it, by default `default`. Calls to one
+            take turns.
+
+        :param language: By default `python`.
+
+        :param output_limit: The most bytes that are kept of each of stdout, stderr and the value, by
+            default 1 MiB.
+
+        :param timeout: After this long, interrupts the code and keeps the state. By default the
+            sandbox's time limit.
+        """
+        _request: dict[str, object] = {
+            "code": code,
+            "context": context,
+            "language": language,
+            "output_limit": output_limit,
+            "timeout": timeout,
+        }
+        value, data = self._call("sandbox.run_code", _request)
+        result: types.CodeResult = types.CodeResult._read(value, data)
+        return result
+
+    def end_context(
+        self,
+        *,
+        context: str | None = None,
+        language: types.Language | None = None,
+    ) -> None:
+        """Ends an interpreter, so that the next call to it starts afresh.
+
+        :param context: By default `default`.
+
+        :param language: By default `python`.
+        """
+        _request: dict[str, object] = {
+            "context": context,
+            "language": language,
+        }
+        self._call("sandbox.end_context", _request)
+
     def image_command(
         self,
         *,

@@ -13,6 +13,9 @@ __all__ = [
     "ChangeKind",
     "ChangeSet",
     "Channel",
+    "CodeError",
+    "CodeImage",
+    "CodeResult",
     "Created",
     "Decision",
     "Denial",
@@ -25,6 +28,7 @@ __all__ = [
     "Imported",
     "Jail",
     "JailGap",
+    "Language",
     "Mount",
     "Output",
     "PathChange",
@@ -71,6 +75,12 @@ WorkspaceMode = Literal[
     "ro",
 ]
 """How the guest gets a workspace."""
+
+Language = Literal[
+    "python",
+    "node",
+]
+"""What code is written in."""
 
 Channel = Literal[
     "stdout",
@@ -218,8 +228,12 @@ class SetupStep:
     """Rules for this step alone."""
     files: Sequence[Path] | None = field(default=None, kw_only=True)
     """Files to copy into its working directory. When one changes, the step runs again."""
+    pass_env: Sequence[str] | None = field(default=None, kw_only=True)
+    """Variables of this process's to pass on to it. When one changes, the step runs again."""
     presets: Sequence[str] | None = field(default=None, kw_only=True)
     """Presets for this step alone."""
+    timeout: Duration | None = field(default=None, kw_only=True)
+    """After this long, the step fails. By default it has an hour."""
 
 
 @dataclass(frozen=True)
@@ -381,6 +395,80 @@ class ExitStatus:
             value["timed_out"],
             value["out_of_memory"],
             value.get("signal"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class CodeImage:
+    """An image that the code showed."""
+
+    media_type: str
+    """`image/png`, `image/jpeg` or `image/svg+xml`."""
+    data: bytes = field(repr=False)
+    """The contents of such a file."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> CodeImage:
+        return cls(
+            value["media_type"],
+            span(value["data"], data),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class CodeError:
+    """An exception that the code did not catch."""
+
+    name: str
+    """Its type, such as `ZeroDivisionError`."""
+    message: str
+    traceback: str
+    """All of it, as the language prints it."""
+    line: int | None
+    """The innermost line of this call's source that led to it, from 1."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> CodeError:
+        return cls(
+            value["name"],
+            value["message"],
+            value["traceback"],
+            value.get("line"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class CodeResult:
+    """What came of some code. The guest chose all of it: treat it as untrusted."""
+
+    stdout: str
+    """What the code and its subprocesses wrote to stdout, with what is not UTF-8 replaced."""
+    stderr: str
+    """The same for stderr."""
+    images: list[CodeImage]
+    """Plots, and the value if it is an image."""
+    timed_out: bool
+    """Whether it was interrupted for running past its time limit."""
+    truncated: bool
+    """Whether any output, value, error or image was cut or left out."""
+    state_lost: bool
+    """Whether the interpreter ended. The next call gets a fresh one."""
+    error: CodeError | None
+    """What the code raised, or why the interpreter ended."""
+    value: str | None
+    """The `repr` or `util.inspect` of the last expression, unless that is `None` or `undefined`."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> CodeResult:
+        return cls(
+            value["stdout"],
+            value["stderr"],
+            [CodeImage._read(item, data) for item in value["images"]],
+            value["timed_out"],
+            value["truncated"],
+            value["state_lost"],
+            None if value.get("error") is None else CodeError._read(value.get("error"), data),
+            value.get("value"),
         )
 
 

@@ -16,6 +16,7 @@ IS_ASYNC = sys.argv[1] == "async"
 LONG_FORMS = {
     "secrets": cloche.Secret,
     "mounts": cloche.Mount,
+    "setup": cloche.SetupStep,
     "workspace": cloche.Workspace,
     "terminal": cloche.Terminal,
 }

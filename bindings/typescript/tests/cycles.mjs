@@ -41,5 +41,9 @@ await cycles(300, kept);
 const holding = await usage();
 kept.length = 0;
 const warm = await usage();
-await cycles(700);
+// In batches: what waits for the collector raises malloc's high-water mark, and is no leak.
+for (let batch = 0; batch < 7; batch++) {
+  await cycles(100);
+  await collectGarbage();
+}
 console.log(JSON.stringify({ first, holding, warm, last: await usage() }));

@@ -159,6 +159,10 @@ struct SetupStep {
     allow: Option<Vec<String>>,
     /// Presets for this step alone.
     presets: Option<Vec<String>>,
+    /// Variables of this process's to pass on to it. When one changes, the step runs again.
+    pass_env: Option<Vec<String>>,
+    /// After this long, the step fails. By default it has an hour.
+    timeout: Option<Duration>,
 }
 
 impl Options {
@@ -168,7 +172,6 @@ impl Options {
         let mut builder = file.map_or_else(SandboxBuilder::default, PolicyFile::into_builder);
         builder = self.image.into_iter().fold(builder, SandboxBuilder::image);
         builder = self.entrypoint.into_iter().fold(builder, SandboxBuilder::entrypoint);
-        builder = each(self.setup).map(Short::into_step).fold(builder, SandboxBuilder::setup);
         builder = self.engine.into_iter().fold(builder, SandboxBuilder::engine);
         builder = each(self.allow).fold(builder, SandboxBuilder::allow);
         builder = each(self.deny).fold(builder, SandboxBuilder::deny);
@@ -186,6 +189,9 @@ impl Options {
         builder = self.cpus.into_iter().fold(builder, SandboxBuilder::cpus);
         builder = self.pids.into_iter().fold(builder, SandboxBuilder::pids);
         builder = self.log.into_iter().map(|path| path.0).fold(builder, SandboxBuilder::log);
+        for step in each(self.setup) {
+            builder = builder.setup(step.into_step()?);
+        }
         for secret in each(self.secrets) {
             builder = builder.secret(secret.into_secret()?);
         }
@@ -277,13 +283,20 @@ impl Short<Mount> {
 }
 
 impl Short<SetupStep> {
-    fn into_step(self) -> cloche::SetupStep {
-        let SetupStep { run, files, allow, presets } = match self {
-            Self::Text(script) => return cloche::SetupStep::new(script),
+    fn into_step(self) -> Result<cloche::SetupStep> {
+        let SetupStep { run, files, allow, presets, pass_env, timeout } = match self {
+            Self::Text(script) => return Ok(cloche::SetupStep::new(script)),
             Self::Long(long) => long,
         };
-        let step = each(files).map(|path| path.0).fold(cloche::SetupStep::new(run), cloche::SetupStep::file);
-        each(presets).fold(each(allow).fold(step, cloche::SetupStep::allow), cloche::SetupStep::preset)
+        let mut step = cloche::SetupStep::new(run);
+        step = each(files).map(|path| path.0).fold(step, cloche::SetupStep::file);
+        step = each(allow).fold(step, cloche::SetupStep::allow);
+        step = each(presets).fold(step, cloche::SetupStep::preset);
+        step = each(pass_env).fold(step, cloche::SetupStep::pass_env);
+        if let Some(time) = timeout {
+            step = step.timeout(time.parse("setup.timeout")?);
+        }
+        Ok(step)
     }
 }
 

@@ -187,6 +187,37 @@ module Cloche
       start_spawn(request, &block)
     end
 
+    # Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code raises
+    # is in the result, and is no error. Cancelling the call interrupts the code.
+    # @param code [String] The source.
+    # @param context [String] Which of the language's interpreters runs it, by default `default`. Calls to
+    #   one take turns.
+    # @param language [:python, :node] By default `python`.
+    # @param output_limit [Integer] The most bytes that are kept of each of stdout, stderr and the value,
+    #   by default 1 MiB.
+    # @param timeout [Numeric, String] After this long, interrupts the code and keeps the state. By
+    #   default the sandbox's time limit.
+    # @return [CodeResult]
+    def run_code(code, context: nil, language: nil, output_limit: nil, timeout: nil)
+      request = Operation::Request.new("sandbox.run_code", {
+        code:,
+        context:,
+        language:,
+        output_limit:,
+        timeout:
+      }, {})
+      perform(request, CodeResult)
+    end
+
+    # Ends an interpreter, so that the next call to it starts afresh.
+    # @param context [String] By default `default`.
+    # @param language [:python, :node] By default `python`.
+    # @return [nil]
+    def end_context(context: nil, language: nil)
+      request = Operation::Request.new("sandbox.end_context", { context:, language: }, {})
+      perform(request, nil)
+    end
+
     # What `cloche run` runs: the image's entry point, then these arguments or else the image's own
     # command.
     # @param args [Array<String>] In place of the image's own command.

@@ -238,10 +238,17 @@ module Cloche
 
   # A shell command that prepares the image. It runs as root, once; after that its result is used.
   class SetupStep < Record
-    FIELDS = { run: nil, allow: [nil], files: [nil], presets: [nil] }.freeze
+    FIELDS = {
+      run: nil,
+      allow: [nil],
+      files: [nil],
+      pass_env: [nil],
+      presets: [nil],
+      timeout: nil
+    }.freeze
 
-    def initialize(run:, allow: nil, files: nil, presets: nil)
-      super(run:, allow:, files:, presets:)
+    def initialize(run:, allow: nil, files: nil, pass_env: nil, presets: nil, timeout: nil)
+      super(run:, allow:, files:, pass_env:, presets:, timeout:)
     end
 
     # @return [String] A script for `sh -ec`.
@@ -254,8 +261,15 @@ module Cloche
     #   the step runs again.
     def files = @values[:files]
 
+    # @return [Array<String>, nil] Variables of this process's to pass on to it. When one changes, the
+    #   step runs again.
+    def pass_env = @values[:pass_env]
+
     # @return [Array<String>, nil] Presets for this step alone.
     def presets = @values[:presets]
+
+    # @return [Numeric, String, nil] After this long, the step fails. By default it has an hour.
+    def timeout = @values[:timeout]
   end
 
   # The folder that the guest works in.
@@ -456,6 +470,98 @@ module Cloche
 
     # @return [Integer, nil] The signal that ended it, if one did.
     def signal = @values[:signal]
+  end
+
+  # An image that the code showed.
+  class CodeImage < Record
+    FIELDS = { media_type: nil, data: :bytes }.freeze
+
+    def initialize(media_type:, data:)
+      super(media_type:, data:)
+    end
+
+    # @return [String] `image/png`, `image/jpeg` or `image/svg+xml`.
+    def media_type = @values[:media_type]
+
+    # @return [String] The contents of such a file.
+    def data = @values[:data]
+  end
+
+  # An exception that the code did not catch.
+  class CodeError < Record
+    FIELDS = { name: nil, message: nil, traceback: nil, line: nil }.freeze
+
+    def initialize(name:, message:, traceback:, line: nil)
+      super(name:, message:, traceback:, line:)
+    end
+
+    # @return [String] Its type, such as `ZeroDivisionError`.
+    def name = @values[:name]
+
+    # @return [String]
+    def message = @values[:message]
+
+    # @return [String] All of it, as the language prints it.
+    def traceback = @values[:traceback]
+
+    # @return [Integer, nil] The innermost line of this call's source that led to it, from 1.
+    def line = @values[:line]
+  end
+
+  # What came of some code. The guest chose all of it: treat it as untrusted.
+  class CodeResult < Record
+    FIELDS = {
+      stdout: nil,
+      stderr: nil,
+      images: [CodeImage],
+      timed_out: nil,
+      truncated: nil,
+      state_lost: nil,
+      error: CodeError,
+      value: nil
+    }.freeze
+
+    def initialize(
+      stdout:,
+      stderr:,
+      images:,
+      timed_out:,
+      truncated:,
+      state_lost:,
+      error: nil,
+      value: nil
+    )
+      super(stdout:, stderr:, images:, timed_out:, truncated:, state_lost:, error:, value:)
+    end
+
+    # @return [String] What the code and its subprocesses wrote to stdout, with what is not UTF-8
+    #   replaced.
+    def stdout = @values[:stdout]
+
+    # @return [String] The same for stderr.
+    def stderr = @values[:stderr]
+
+    # @return [Array<CodeImage>] Plots, and the value if it is an image.
+    def images = @values[:images]
+
+    # @return [Boolean] Whether it was interrupted for running past its time limit.
+    def timed_out = @values[:timed_out]
+    alias timed_out? timed_out
+
+    # @return [Boolean] Whether any output, value, error or image was cut or left out.
+    def truncated = @values[:truncated]
+    alias truncated? truncated
+
+    # @return [Boolean] Whether the interpreter ended. The next call gets a fresh one.
+    def state_lost = @values[:state_lost]
+    alias state_lost? state_lost
+
+    # @return [CodeError, nil] What the code raised, or why the interpreter ended.
+    def error = @values[:error]
+
+    # @return [String, nil] The `repr` or `util.inspect` of the last expression, unless that is `None` or
+    #   `undefined`.
+    def value = @values[:value]
   end
 
   # Something that the gateway refused. All its text is safe to print.

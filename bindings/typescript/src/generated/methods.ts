@@ -21,6 +21,20 @@ export abstract class SandboxMethods {
   }
 
   /**
+   * Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code raises is
+   * in the result, and is no error. Cancelling the call interrupts the code.
+   * @param code The source.
+   */
+  runCode(code: string, options?: types.RunCodeOptions): Promise<types.CodeResult> {
+    return call(signatures.sandboxRunCode, this.#target, [code], options);
+  }
+
+  /** Ends an interpreter, so that the next call to it starts afresh. */
+  endContext(options?: types.EndContextOptions): Promise<void> {
+    return call(signatures.sandboxEndContext, this.#target, [], options);
+  }
+
+  /**
    * What `cloche run` runs: the image's entry point, then these arguments or else the image's own command.
    */
   imageCommand(options?: types.ImageCommandOptions): Promise<string[]> {

@@ -34,7 +34,9 @@ export const SetupStep: Shape = {
     ["run", "run", "scalar"],
     ["allow", "allow", { maybe: { list: "scalar" } }],
     ["files", "files", { maybe: { list: "path" } }],
+    ["passEnv", "pass_env", { maybe: { list: "scalar" } }],
     ["presets", "presets", { maybe: { list: "scalar" } }],
+    ["timeout", "timeout", "scalar"],
   ],
 };
 
@@ -108,6 +110,35 @@ export const ExitStatus: Shape = {
     ["timedOut", "timed_out", "scalar"],
     ["outOfMemory", "out_of_memory", "scalar"],
     ["signal", "signal", "scalar"],
+  ],
+};
+
+export const CodeImage: Shape = {
+  fields: [
+    ["mediaType", "media_type", "scalar"],
+    ["data", "data", "bytes"],
+  ],
+};
+
+export const CodeError: Shape = {
+  fields: [
+    ["name", "name", "scalar"],
+    ["message", "message", "scalar"],
+    ["traceback", "traceback", "scalar"],
+    ["line", "line", "scalar"],
+  ],
+};
+
+export const CodeResult: Shape = {
+  fields: [
+    ["stdout", "stdout", "scalar"],
+    ["stderr", "stderr", "scalar"],
+    ["images", "images", { list: CodeImage }],
+    ["timedOut", "timed_out", "scalar"],
+    ["truncated", "truncated", "scalar"],
+    ["stateLost", "state_lost", "scalar"],
+    ["error", "error", CodeError],
+    ["value", "value", "scalar"],
   ],
 };
 
@@ -328,6 +359,32 @@ export const sandboxSpawn: Signature = {
     ["user", "user", "scalar"],
   ],
   result: ExitStatus,
+  hasProgress: false,
+};
+
+export const sandboxRunCode: Signature = {
+  name: "sandbox.run_code",
+  arguments: [
+    ["code", "code", "scalar"],
+  ],
+  options: [
+    ["context", "context", "scalar"],
+    ["language", "language", "scalar"],
+    ["outputLimit", "output_limit", "scalar"],
+    ["timeout", "timeout", "scalar"],
+  ],
+  result: CodeResult,
+  hasProgress: false,
+};
+
+export const sandboxEndContext: Signature = {
+  name: "sandbox.end_context",
+  arguments: [],
+  options: [
+    ["context", "context", "scalar"],
+    ["language", "language", "scalar"],
+  ],
+  result: "nothing",
   hasProgress: false,
 };
 

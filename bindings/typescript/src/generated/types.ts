@@ -43,6 +43,13 @@ export type WorkspaceMode =
   /** A copy that cannot be changed. */
   | "ro";
 
+/** What code is written in. */
+export type Language =
+  /** The guest's `python3`, 3.8 or later. */
+  | "python"
+  /** JavaScript, in the guest's `node`, 18 or later. */
+  | "node";
+
 /** One of a command's outputs. */
 export type Channel =
   | "stdout"
@@ -249,6 +256,26 @@ export interface SpawnOptions extends CallOptions {
   user?: string | undefined;
 }
 
+/** The options of `sandbox.runCode`. */
+export interface RunCodeOptions extends CallOptions {
+  /** Which of the language's interpreters runs it, by default `default`. Calls to one take turns. */
+  context?: string | undefined;
+  /** By default `python`. */
+  language?: Language | undefined;
+  /** The most bytes that are kept of each of stdout, stderr and the value, by default 1 MiB. */
+  outputLimit?: number | undefined;
+  /** After this long, interrupts the code and keeps the state. By default the sandbox's time limit. */
+  timeout?: Duration | undefined;
+}
+
+/** The options of `sandbox.endContext`. */
+export interface EndContextOptions extends CallOptions {
+  /** By default `default`. */
+  context?: string | undefined;
+  /** By default `python`. */
+  language?: Language | undefined;
+}
+
 /** The options of `sandbox.imageCommand`. */
 export interface ImageCommandOptions extends CallOptions {
   /** In place of the image's own command. */
@@ -452,8 +479,12 @@ export interface SetupStep {
   allow?: readonly string[] | undefined;
   /** Files to copy into its working directory. When one changes, the step runs again. */
   files?: readonly (string | URL)[] | undefined;
+  /** Variables of this process's to pass on to it. When one changes, the step runs again. */
+  passEnv?: readonly string[] | undefined;
   /** Presets for this step alone. */
   presets?: readonly string[] | undefined;
+  /** After this long, the step fails. By default it has an hour. */
+  timeout?: Duration | undefined;
 }
 
 /** The folder that the guest works in. */
@@ -538,6 +569,45 @@ export interface ExitStatus {
   readonly outOfMemory: boolean;
   /** The signal that ended it, if one did. */
   readonly signal: number | null;
+}
+
+/** An image that the code showed. */
+export interface CodeImage {
+  /** `image/png`, `image/jpeg` or `image/svg+xml`. */
+  readonly mediaType: string;
+  /** The contents of such a file. */
+  readonly data: Buffer;
+}
+
+/** An exception that the code did not catch. */
+export interface CodeError {
+  /** Its type, such as `ZeroDivisionError`. */
+  readonly name: string;
+  readonly message: string;
+  /** All of it, as the language prints it. */
+  readonly traceback: string;
+  /** The innermost line of this call's source that led to it, from 1. */
+  readonly line: number | null;
+}
+
+/** What came of some code. The guest chose all of it: treat it as untrusted. */
+export interface CodeResult {
+  /** What the code and its subprocesses wrote to stdout, with what is not UTF-8 replaced. */
+  readonly stdout: string;
+  /** The same for stderr. */
+  readonly stderr: string;
+  /** Plots, and the value if it is an image. */
+  readonly images: CodeImage[];
+  /** Whether it was interrupted for running past its time limit. */
+  readonly timedOut: boolean;
+  /** Whether any output, value, error or image was cut or left out. */
+  readonly truncated: boolean;
+  /** Whether the interpreter ended. The next call gets a fresh one. */
+  readonly stateLost: boolean;
+  /** What the code raised, or why the interpreter ended. */
+  readonly error: CodeError | null;
+  /** The `repr` or `util.inspect` of the last expression, unless that is `None` or `undefined`. */
+  readonly value: string | null;
 }
 
 /** Something that the gateway refused. All its text is safe to print. */
