@@ -4,9 +4,11 @@ RUNTIME := $(TARGET)/release
 TOOLS := $(or $(CLOCHE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cloche)/tools
 SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox benches/beside-srt benches/transfer benches/convert benches/storage
 SCRIPTS += $(wildcard bindings/*/check bindings/*/package) bindings/typescript/tools benches/sdk/run
+SCRIPTS += scripts/dist $(wildcard scripts/glibc/*) tests/installs
+PACKAGE := cargo package --locked --workspace $(addprefix --exclude=cloche-,examples native node python tests)
 GENERATE := $(TOOLS)/bin/python -B -m bindings.generate
 
-.PHONY: build generate demo test lint bench install uninstall clean
+.PHONY: build dist generate demo test test-installs lint bench install uninstall clean
 .NOTPARALLEL:
 
 # Leaves the executable, the agent and the kernel side by side in target/release.
@@ -14,13 +16,24 @@ build: setup-build
 	kernel=$$(core/guest/kernel/build) && install -D -C -m 644 "$$kernel" $(RUNTIME)/cloche-kernel
 	cargo rustc --locked --package cloche-guest --bin cloche-guest --profile guest -- -C target-feature=+crt-static -C relocation-model=static
 	install -C -m 755 $(TARGET)/guest/cloche-guest $(RUNTIME)/cloche-agent
-	cargo build --locked --release
+	$(LINKING) cargo build --locked --release
+
+# What is shipped is linked against glibc 2.28 from the start, so that scripts/dist need not link it again.
+dist test: LINKING = RUSTC_WRAPPER=$(CURDIR)/scripts/glibc/rustc
+
+dist: setup-dist build
+	scripts/dist $(RUNTIME) dist
 
 demo: setup-demo build
 	$(RUNTIME)/cloche-demo
 
 test: setup-test build lint
 	tests/run $(RUNTIME)
+
+# Every way to install, those that compile the last commit included, and a build of each packaged crate.
+test-installs: setup-test dist
+	tests/installs dist all
+	$(PACKAGE)
 
 # Writes each SDK's types and methods from the operations in bindings/ffi.
 generate: setup-test build
@@ -33,12 +46,15 @@ lint: setup-test build
 	for language in python typescript go ruby; do bindings/$$language/check lint || exit; done
 	test -z "$$(gofmt -l tests)" && go vet tests/gateway/programs/fetch.go
 	shellcheck $(SCRIPTS)
+	$(PACKAGE) --quiet --offline --allow-dirty --no-verify
+	if actionlint=$$(PATH="$$PATH:$(TOOLS)/conda/bin" command -v actionlint); then "$$actionlint"; \
+	else echo "skipped actionlint: it is not on PATH, and there is no micromamba to install it"; fi
 
 bench: setup-bench build
 	benches/run $(RUNTIME)
 
 install: build
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib/cloche $(RUNTIME)/cloche $(RUNTIME)/cloche-agent
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib/cloche $(RUNTIME)/cloche $(RUNTIME)/cloche-agent $(RUNTIME)/libcloche_native.so
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/cloche $(RUNTIME)/cloche-kernel
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/cloche LICENSE core/guest/kernel/README.md
 	install -d $(DESTDIR)$(PREFIX)/bin

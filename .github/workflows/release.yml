@@ -25,7 +25,6 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: make dist
       - run: make test-installs
-      - run: cargo package --locked --workspace
       - name: Add the kernel's source, as its licence asks
         run: |
           cp ~/.cache/cloche/kernel/linux-*.tar.xz dist

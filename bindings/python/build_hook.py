@@ -12,7 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MODULE = "libcloche_python.so"
 OLDEST_GLIBC = 28
-STATIC = ["-C", "target-feature=+crt-static", "-C", "relocation-model=static"]
+STATIC = ["--", "-C", "target-feature=+crt-static", "-C", "relocation-model=static"]
 
 
 class Hook(BuildHookInterface[Any]):
@@ -21,6 +21,7 @@ class Hook(BuildHookInterface[Any]):
             raise RuntimeError("cloche runs on x86-64 Linux alone")
         if folder := os.environ.get("CLOCHE_PACKAGE_FROM"):
             parts = {name: Path(folder, name) for name in (MODULE, "cloche", "cloche-agent", "cloche-kernel")}
+            parts |= {path.name: path for path in Path(folder).glob("NOTICES")}
             system = f"manylinux_2_{max(OLDEST_GLIBC, _glibc(parts[MODULE]), _glibc(parts['cloche']))}"
         else:
             parts, system = self._compile(), "linux"
@@ -37,18 +38,7 @@ class Hook(BuildHookInterface[Any]):
                 "cargo is not on PATH; install Rust from https://rustup.rs, or install a wheel"
             )
         for arguments in (
-            [
-                "rustc",
-                "--locked",
-                "-p",
-                "cloche-guest",
-                "--bin",
-                "cloche-guest",
-                "--profile",
-                "guest",
-                "--",
-                *STATIC,
-            ],
+            ["rustc", "--locked", "-p", "cloche-guest", "--bin=cloche-guest", "--profile=guest", *STATIC],
             ["build", "--locked", "--release", "-p", "cloche-cli", "-p", "cloche-python"],
         ):
             subprocess.run(["cargo", *arguments], cwd=self.root, check=True)
