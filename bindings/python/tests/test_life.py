@@ -154,6 +154,20 @@ with cloche.Sandbox.create() as sandbox:
     eventually(lambda: not any(map(is_alive, supervisors)))
 
 
+def test_a_guest_has_none_of_its_owners_signal_settings():
+    script = """
+import signal, cloche
+for ignored in signal.SIGCHLD, signal.SIGINT:
+    signal.signal(ignored, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+with cloche.Sandbox.create() as sandbox:
+    print(sandbox.exec(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]).stdout)
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, timeout=60).stdout
+    # The C library keeps 32 and 33 for itself.
+    assert [int(mask, 16) & 0x7FFFFFFF for mask in said.split()[1::2]] == [0, 0]
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_makes_its_own_sandboxes_and_spares_its_parents():
     with Sandbox.create() as sandbox:

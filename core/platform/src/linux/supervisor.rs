@@ -61,11 +61,25 @@ impl Process {
 pub unsafe fn prepare() -> io::Result<()> {
     // SAFETY: by this function's contract.
     unsafe { super::close_from(3) }?;
+    reset_signals();
     // No core dump, and no debugger of the same user.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // The engine inherits this; its file server holds a descriptor for each file that the guest knows.
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// What the owner ignores or blocks would reach the `process` engine's agent and its commands. With `SIGCHLD`
+/// ignored, no command's end would ever be seen. Rust ignores `SIGPIPE` itself, and restores it in a child.
+fn reset_signals() {
+    for signal in 1..=libc::SIGRTMAX() {
+        if signal != libc::SIGPIPE && super::terminal::is_ignored(signal) {
+            // SAFETY: the default action runs none of our code.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+    }
+    // SAFETY: zeros are the empty set, and the old mask may be null.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
 }
 
 /// The supervisor's end of the control link.

@@ -106,7 +106,7 @@ impl Notices {
     }
 }
 
-fn is_ignored(signal: libc::c_int) -> bool {
+pub(super) fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: zeros are a valid `sigaction`, and with a null new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
