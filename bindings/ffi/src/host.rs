@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use cloche::{Error, ErrorCode, Result};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::lock;
+use crate::{invalid, lock};
 
 static FIRST: OnceLock<Box<Host>> = OnceLock::new();
 
@@ -70,7 +70,9 @@ impl Host {
     pub fn find<T: Any + Send + Sync>(&self, id: &str) -> Result<Arc<T>> {
         let found = lock(&self.targets).get(id).cloned();
         found.and_then(|target| target.downcast().ok()).ok_or_else(|| {
-            if id.starts_with(&format!("{}-", self.pid)) {
+            if id.is_empty() {
+                invalid("this was never started", "get a sandbox from `create`, and a process from `spawn`")
+            } else if id.starts_with(&format!("{}-", self.pid)) {
                 Error::new(ErrorCode::Closed, "the sandbox or the command has ended", "start another")
             } else {
                 inherited()

@@ -136,6 +136,8 @@ class FileReader(io.RawIOBase, Stream):
         return True
 
     def readinto(self, buffer: WriteableBuffer) -> int:
+        if self.closed:
+            raise ValueError("the file is closed")
         self._unread = self._unread or memoryview(next_event(self._operation).data)
         view = memoryview(buffer).cast("B")
         length = min(len(view), len(self._unread))

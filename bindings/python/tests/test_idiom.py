@@ -112,6 +112,18 @@ def test_files_are_file_objects(sandbox):
         assert [int(line) for line in file] == list(range(50_000))
 
 
+def test_a_closed_file_gives_no_more(sandbox):
+    with sandbox.files.reader("/etc/passwd") as file:
+        assert file.read(1) == b"r"
+    with pytest.raises(ValueError, match="closed"):
+        file.read(1)
+
+
+def test_a_sandbox_that_was_not_created_says_so():
+    with pytest.raises(errors.InvalidArgument, match="from `create`"):
+        Sandbox().exec(["true"])
+
+
 def test_input_that_is_not_piped_is_a_broken_pipe(sandbox):
     with sandbox.spawn(["sleep", "99"]) as process, pytest.raises(BrokenPipeError):
         process.write("text")
