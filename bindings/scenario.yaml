@@ -204,6 +204,7 @@ cases:
     files:
       policy.yaml: "env: { FROM: file }\nnetwork: { allow: ['GET api.test/v1/**'] }\n"
       bad.yaml: "netwrok: {}\n"
+      wider.yaml: "network: { allow: ['GET,PUT api.test/v1/**', 'GET api.test/v1/a'] }\n"
       srt.json: '{"network": {"allowedDomains": ["api.test"], "deniedDomains": []}}'
     steps:
       - { call: policies.validate, with: [$FOLDER/policy.yaml] }
@@ -212,6 +213,12 @@ cases:
       - call: policies.check
         with: [$FOLDER/policy.yaml, PUT https://api.test/v1/a]
         gives: { is_allowed: false, denial: { reason: no_matching_rule, request: PUT /v1/a } }
+      - { call: policies.validate, with: [$FOLDER/wider.yaml], gives: [{ contains: has no effect }] }
+      - { call: policies.compare, with: [$FOLDER/wider.yaml, $FOLDER/policy.yaml], gives: [] }
+      - call: policies.compare
+        with: [$FOLDER/policy.yaml, $FOLDER/wider.yaml]
+        gives: [{ kind: request, request: PUT https://api.test/v1, is_certain: true }]
+      - { call: policies.schema, gives: { contains: upstream_ca } }
       - { call: policies.import_srt, with: [$FOLDER/srt.json], gives: { policy: { contains: api.test } } }
       - { call: policies.presets, gives: { any: pip } }
       - { call: policies.preset, with: [pipp], fails: { code: invalid_argument } }

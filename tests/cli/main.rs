@@ -3,6 +3,7 @@
 mod errors;
 mod mcp;
 mod policy;
+mod proof;
 mod setup;
 
 use std::process::{Command, Stdio};

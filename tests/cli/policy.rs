@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::cloche;
 
-fn in_folder(folder: &TempDir, arguments: &[&str]) -> (i32, String, String) {
+pub fn in_folder(folder: &TempDir, arguments: &[&str]) -> (i32, String, String) {
     outcome(
         cloche(arguments)
             .current_dir(folder)
@@ -18,7 +18,7 @@ fn in_folder(folder: &TempDir, arguments: &[&str]) -> (i32, String, String) {
     )
 }
 
-fn with_policy(contents: impl AsRef<[u8]>) -> TempDir {
+pub fn with_policy(contents: impl AsRef<[u8]>) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("p.yaml"), contents).unwrap();
     folder

@@ -1,6 +1,7 @@
 //! The gateway in breadth: real clients against real servers, and each refusal beside its allowed
 //! twin. It is the same code on every engine, so this runs on the fast one.
 
+mod ceiling;
 mod changes;
 mod clients;
 mod code;

@@ -151,8 +151,18 @@ pub enum Secret {
 
 #[derive(clap::Subcommand)]
 pub enum Policy {
-    /// Check a policy file; exits 0 or 2
+    /// Check a policy file, and warn of what is probably not meant; exits 0 or 2
     Validate { file: PathBuf },
+    /// Show what NEW grants that OLD does not; exits 0 for nothing, 1 for more, 2 for a bad file
+    Compare {
+        old: PathBuf,
+        new: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the JSON Schema of a policy file
+    Schema,
     /// Decide on a request; exits 0 for allow, 1 for deny, 2 for a bad file or request
     Check {
         file: PathBuf,

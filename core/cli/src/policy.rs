@@ -18,7 +18,20 @@ pub fn policy(arguments: Policy) -> u8 {
 
 fn try_policy(arguments: Policy) -> Result<u8> {
     let (status, text) = match arguments {
-        Policy::Validate { file } => PolicyFile::load(file).map(|_| (0, "valid\n".into()))?,
+        Policy::Validate { file } => {
+            let warnings = PolicyFile::load(file)?.warnings()?;
+            warnings.iter().for_each(|warning| report::say(format_args!("warning: {warning}")));
+            (0, "valid\n".into())
+        }
+        Policy::Compare { old, new, json } => {
+            let gains = PolicyFile::compare(&PolicyFile::load(old)?, &PolicyFile::load(new)?)?;
+            match &gains[..] {
+                _ if json => return report::json(&gains).map(|()| u8::from(!gains.is_empty())),
+                [] => (0, "nothing more is granted\n".into()),
+                _ => (1, gains.iter().map(|gain| format!("more: {gain}\n")).collect()),
+            }
+        }
+        Policy::Schema => (0, PolicyFile::json_schema()),
         Policy::Check { file, request } => match PolicyFile::load(file)?.check(&request.join(" "))? {
             Verdict::Allow(rule) => (0, format!("allow: by the rule `{rule}`\n")),
             Verdict::Deny(denial) => (1, format!("deny: {denial}\n")),

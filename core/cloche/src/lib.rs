@@ -63,7 +63,7 @@ pub use decisions::Decisions;
 pub use files::{FileInfo, FileKind, Files};
 pub use folders::{Mount, Workspace};
 pub use images::{ImageInfo, Images, Progress};
-pub use policy_file::{Imported, PolicyFile, Verdict, import_srt};
+pub use policy_file::{Gain, GainKind, Imported, PolicyFile, Verdict, import_srt};
 pub use presets::Preset;
 pub use process::{Control, Event, ExitStatus, Output, Process, Signal, Stdin};
 pub use review::apply;

@@ -30,7 +30,7 @@ impl Network {
     pub fn policy(&self, reach: &Reach) -> Result<(Policy, Vec<Preset>)> {
         let machine = MachinePolicy::load()?;
         let mut policy =
-            Policy { inspect: self.inspect, machine_deny: machine.deny.clone(), ..Policy::default() };
+            Policy { inspect: self.inspect, machine_deny: machine.deny.clone().into(), ..Policy::default() };
         add_rules(&mut policy, &self.allow, &self.deny, &self.resolve)?;
         let presets = presets::expand(&self.presets, &machine, reach)?;
         for preset in &presets {

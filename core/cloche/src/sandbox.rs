@@ -125,7 +125,8 @@ impl Sandbox {
     /// Adds a secret, whose placeholder is in the next command's environment.
     pub async fn add_secret(&self, secret: Secret) -> Result<()> {
         let reach = self.reach.clone();
-        self.connection.change(Change::AddSecret(blocking(move || secret.spec(&reach)).await??.into())).await
+        let spec = blocking(move || secret.hold_to_ceiling()?.spec(&reach)).await??;
+        self.connection.change(Change::AddSecret(spec.into())).await
     }
 
     /// Gives a secret another value, from the next request on. Its placeholder stays the same.

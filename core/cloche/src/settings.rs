@@ -88,7 +88,8 @@ impl SandboxBuilder {
         let readable = folders.iter().map(|folder| folder.host.clone().into()).collect();
         let reach = Reach { readable, writable: baseline.writable().into() };
         check_machine_policy_is_safe(&reach)?;
-        let (policy, presets) = self.network.policy(&reach)?;
+        let (mut policy, presets) = self.network.policy(&reach)?;
+        self.hold_to_ceiling(&mut policy, &implied, &reach)?;
         let mut gateway = self.network.gateway(policy, &presets)?;
         gateway.secrets = secret::merged(&self.secrets, &reach)?;
 

@@ -31,7 +31,19 @@ impl State {
         }
     }
 
+    /// After a failure it must not be used.
     pub fn apply(&mut self, change: Change) -> Result<(), Error> {
+        let may_widen = matches!(change, Change::Allow(_) | Change::Revoke(_) | Change::AddSecret(_));
+        self.change(change)?;
+        if !may_widen || self.policy.ceiling.is_none() {
+            return Ok(());
+        }
+        let own = cloche_platform::machine::own_addresses();
+        let own = own.map_err(|error| Error::io("list this machine's addresses", error))?;
+        self.policy.beyond_ceiling(&own).map_or(Ok(()), |excess| Err(Error::beyond_ceiling(excess)))
+    }
+
+    fn change(&mut self, change: Change) -> Result<(), Error> {
         match change {
             Change::Allow(rule) => {
                 self.implied.retain(|implied| !implied.means(&rule));
@@ -74,7 +86,7 @@ impl State {
             };
             return Err(Error::new(ErrorCode::InvalidRule, message, hint));
         }
-        for rules in [allow, deny, &mut self.implied] {
+        for rules in [&mut **allow, &mut **deny, &mut self.implied] {
             rules.retain(|known| !known.means(rule));
         }
         Ok(())

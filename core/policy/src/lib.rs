@@ -2,18 +2,22 @@
 
 #![forbid(unsafe_code)]
 
+mod compare;
 mod decision;
 mod host;
 mod path;
 mod policy;
 mod request;
 mod rule;
+mod rules;
 mod special;
 mod text;
 
+pub use compare::{Example, Excess, Proviso, Shadow, compare};
 pub use decision::{Denial, Reason};
 pub use host::{Host, HostError, Name};
 pub use policy::{Permit, Policy, Route, Scrutiny, Traffic};
 pub use request::Request;
 pub use rule::{Rule, RuleError, SecretHost};
+pub use rules::Rules;
 pub use text::printable;

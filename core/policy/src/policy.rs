@@ -6,21 +6,26 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Denial, Host, Name, Reason, Request, Rule, SecretHost, special};
+use crate::path::Reading;
+use crate::rules::Matching;
+use crate::{Denial, Excess, Host, Name, Reason, Request, Rule, Rules, SecretHost, compare, special};
 
 /// What a sandbox may reach. The default allows nothing.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Policy {
-    pub allow: Vec<Rule>,
-    pub deny: Vec<Rule>,
+    pub allow: Rules,
+    pub deny: Rules,
     /// The machine-wide policy's denies, which no sandbox can revoke.
-    pub machine_deny: Vec<Rule>,
+    pub machine_deny: Rules,
     /// Addresses to dial for a name, private or not. They allow nothing.
     pub resolve: BTreeMap<Name, Vec<IpAddr>>,
     /// The hosts that the user's own package clients use, which may have private addresses.
-    pub mirrors: Vec<Rule>,
+    pub mirrors: Rules,
     /// Whether TLS is terminated even where no rule or secret needs that.
     pub inspect: bool,
+    /// The most that the machine-wide policy lets it allow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Box<Policy>>,
 }
 
 /// What is to be sent to a host.
@@ -57,15 +62,17 @@ pub struct Route(Vec<SocketAddr>);
 impl Policy {
     /// The one decision. A deny always wins.
     pub fn decide(&self, host: &Host, port: u16, traffic: Traffic<'_>) -> Result<Permit, Denial> {
-        let denying: Vec<_> = self.denies().filter(|rule| rule.covers(host, port)).collect();
-        if let Some(rule) = denying.iter().find(|rule| !rule.is_about_requests()) {
+        let denying = self.denying(host, port);
+        if let Some(rule) = denying.iter().find_map(Matching::whole) {
             return Err(self.denial_by(rule, host, port));
         }
         let allowing = self.allowing(host, port)?;
-        let whole_host = allowing.iter().copied().find(|rule| !rule.is_about_requests());
+        let whole_host = allowing.whole();
         let denial = |reason| Denial::new(reason, host, port);
-        let rule = match (traffic, whole_host, denying.first()) {
-            (Traffic::Dial, ..) => whole_host.unwrap_or(allowing[0]),
+        let rule = match (traffic, whole_host, denying.iter().find_map(Matching::first)) {
+            (Traffic::Dial, ..) => {
+                whole_host.or(allowing.first()).ok_or_else(|| denial(Reason::NoMatchingRule))?
+            }
             (Traffic::Request(request), ..) if request.method().eq_ignore_ascii_case("CONNECT") => {
                 return Err(denial(Reason::UnsupportedProtocol).because("CONNECT"));
             }
@@ -86,8 +93,7 @@ impl Policy {
 
     /// Whether requests to a permitted host are read.
     pub fn scrutiny(&self, Permit { host, port, .. }: &Permit) -> Scrutiny {
-        let has_request_rule =
-            self.allow.iter().any(|rule| rule.is_about_requests() && rule.opens(host, *port));
+        let has_request_rule = self.allow.opening(host, *port).has_request_rule();
         if *port == 80 || (self.inspect && *port == 443) || self.decide(host, *port, Traffic::Opaque).is_err()
         {
             Scrutiny::Always
@@ -96,6 +102,11 @@ impl Policy {
         } else {
             Scrutiny::Never
         }
+    }
+
+    /// The first thing that it allows beyond its ceiling. `own` are this machine's addresses.
+    pub fn beyond_ceiling(&self, own: &[IpAddr]) -> Option<Excess> {
+        compare(self.ceiling.as_ref()?, self, own).into_iter().min_by_key(|excess| !excess.is_certain())
     }
 
     /// Whether any host's requests are read.
@@ -135,7 +146,7 @@ impl Policy {
         let Permit { host, port, .. } = permit;
         self.check_addresses(permit, found.iter().copied())?;
         let fixed = self.fixed_addresses(permit).unwrap_or_default();
-        let is_mirror = self.mirrors.iter().any(|rule| rule.opens(host, *port));
+        let is_mirror = self.is_mirror(permit);
         let may_dial = |address: &&IpAddr| {
             let public = special::range_of(**address).is_none();
             let ours = own.contains(&special::unwrapped(**address));
@@ -175,17 +186,29 @@ impl Policy {
         added
     }
 
-    fn denies(&self) -> impl Iterator<Item = &Rule> {
+    pub(crate) fn lists(&self) -> [&Rules; 4] {
+        [&self.allow, &self.machine_deny, &self.deny, &self.mirrors]
+    }
+
+    pub(crate) fn denies(&self) -> impl Iterator<Item = &Rule> {
         self.machine_deny.iter().chain(&self.deny)
+    }
+
+    pub(crate) fn denying(&self, host: &Host, port: u16) -> [Matching<'_>; 2] {
+        [&self.machine_deny, &self.deny].map(|rules| rules.covering(host, port))
+    }
+
+    pub(crate) fn is_mirror(&self, Permit { host, port, .. }: &Permit) -> bool {
+        self.mirrors.opening(host, *port).first().is_some()
     }
 
     /// An address deny covers the names that lead to it. A host that is an address has met the rules already.
     fn check_addresses(&self, permit: &Permit, found: impl Iterator<Item = IpAddr>) -> Result<(), Denial> {
         let Permit { host, port, .. } = permit;
         for address in found.filter(|_| matches!(host, Host::Name(_))).map(Host::Address) {
-            if let Some(rule) =
-                self.denies().find(|rule| rule.network().is_some() && rule.covers(&address, *port))
-            {
+            let denying =
+                self.denying(&address, *port).map(|rules| rules.only(|rule| rule.network().is_some()));
+            if let Some(rule) = denying.iter().find_map(Matching::first) {
                 return Err(self.denial_by(rule, host, *port));
             }
         }
@@ -194,43 +217,48 @@ impl Policy {
 
     fn denial_by(&self, rule: &Rule, host: &Host, port: u16) -> Denial {
         let denial = Denial::by_rule(host, port, rule);
-        if self.machine_deny.contains(rule) {
+        if self.machine_deny.owns(rule) {
             denial.because(format_args!("{rule}, in the machine-wide policy"))
         } else {
             denial
         }
     }
 
-    /// The allow rules for a host and port, of which there is at least one. The narrowest address
-    /// rule comes first: it is the one that can vouch for one of this machine's own addresses.
-    fn allowing(&self, host: &Host, port: u16) -> Result<Vec<&Rule>, Denial> {
-        let mut rules: Vec<_> = self.allow.iter().filter(|rule| rule.opens(host, port)).collect();
-        let reason = if rules.is_empty() { Reason::NoMatchingRule } else { Reason::PrivateAddress };
-        if let Host::Address(address) = host {
-            rules.retain(|rule| special::range_of(*address).is_none_or(|range| lies_inside(rule, range)));
-            rules.sort_by_key(|rule| std::cmp::Reverse(rule.network().map(|network| network.prefix_len())));
+    /// The allow rules for a host and port, of which there is at least one.
+    pub(crate) fn allowing(&self, host: &Host, port: u16) -> Result<Matching<'_>, Denial> {
+        let mut rules = self.allow.opening(host, port);
+        let reason = if rules.first().is_none() { Reason::NoMatchingRule } else { Reason::PrivateAddress };
+        if let Host::Address(address) = host
+            && let Some(range) = special::range_of(*address)
+        {
+            rules = rules.only(|rule| lies_inside(rule, range));
         }
-        if rules.is_empty() { Err(Denial::new(reason, host, port)) } else { Ok(rules) }
+        if rules.first().is_none() { Err(Denial::new(reason, host, port)) } else { Ok(rules) }
     }
 
     /// The rule that allows a request as it is written, if every reading of it passes.
     fn request_rule<'a>(
         &self,
         request: &Request,
-        allowing: &[&'a Rule],
-        denying: &[&Rule],
+        allowing: &Matching<'a>,
+        denying: &[Matching<'_>],
         host: &Host,
         port: u16,
     ) -> Result<&'a Rule, Denial> {
-        let paths_matter = allowing.iter().chain(denying).any(|rule| rule.has_path());
+        // Another allow rule must never take anything away.
+        let takes_any_path = |rule: &Rule| !rule.has_path() && rule.allows_method(request);
+        let paths_matter = denying.iter().any(Matching::has_path)
+            || (allowing.has_path() && allowing.find(&Reading::default(), takes_any_path).is_none());
         let readings = request
             .readings(paths_matter)
             .map_err(|(reason, why)| Denial::new(reason, host, port).because(why))?;
-        let denies = |rule: &&&Rule| readings.iter().any(|reading| rule.denies_request(request, reading));
-        if let Some(rule) = denying.iter().find(denies) {
-            return Err(self.denial_by(rule, host, port));
+        for rules in denying {
+            let denies = |reading| rules.find(reading, |rule| rule.denies_request(request, reading));
+            if let Some(rule) = readings.iter().find_map(denies) {
+                return Err(self.denial_by(rule, host, port));
+            }
         }
-        let rule_for = |reading| allowing.iter().copied().find(|rule| rule.allows_request(request, reading));
+        let rule_for = |reading| allowing.find(reading, |rule| rule.allows_request(request, reading));
         let unmatched: Vec<_> = readings.iter().filter(|reading| rule_for(reading).is_none()).collect();
         rule_for(&readings[0])
             .filter(|_| unmatched.is_empty())

@@ -13,7 +13,7 @@ const PATH_LIMIT: usize = 16 << 10;
 const OVERRIDES: [&str; 5] =
     ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     method: String,
     path: String,
@@ -46,6 +46,14 @@ impl Request {
         request
     }
 
+    /// A request with no headers, by a method as a rule lists it: that may be `WEBSOCKET`.
+    pub fn listed(method: &str, path: &str) -> Self {
+        match method {
+            WEBSOCKET => Self::new("GET", path, [("upgrade", &b"websocket"[..])]),
+            _ => Self::new(method, path, []),
+        }
+    }
+
     pub fn is_websocket(&self) -> bool {
         self.upgrade == Some(Upgrade::WebSocket)
     }
@@ -55,16 +63,16 @@ impl Request {
     }
 
     /// What a rule must list to allow it.
-    pub(crate) fn listed_as(&self) -> &str {
+    pub fn listed_as(&self) -> &str {
         if self.is_websocket() { WEBSOCKET } else { &self.method }
     }
 
-    pub(crate) fn path(&self) -> &str {
+    pub fn path(&self) -> &str {
         &self.path
     }
 
     /// The readings of its path, unless it is one that no request rule could vouch for.
-    /// Where no rule has a path, a plain `.` is let through: apt sends one to a flat repository.
+    /// Where no rule looks at it, a plain `.` is let through: apt sends one to a flat repository.
     pub(crate) fn readings(&self, paths_matter: bool) -> Result<Vec<Reading>, (Reason, String)> {
         if ["TRACE", "TRACK"].iter().any(|echo| self.method.eq_ignore_ascii_case(echo)) {
             Err((Reason::UnsupportedProtocol, "TRACE, under a request rule".into()))

@@ -56,12 +56,18 @@ static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     RANGES.iter().chain(METADATA).map(|range| range.parse().expect("a constant range")).collect()
 });
 
-const NAT64: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
+pub(crate) const NAT64: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
 
 /// The narrowest special range around `address`, or `None` if it is public.
 pub(crate) fn range_of(address: IpAddr) -> Option<IpNet> {
     let address = unwrapped(address);
     SPECIAL.iter().filter(|range| range.contains(&address)).max_by_key(|range| range.prefix_len()).copied()
+}
+
+/// Every range at whose edges an address may be treated differently, the wrappings included.
+pub(crate) fn ranges() -> impl Iterator<Item = IpNet> {
+    let mapped = Ipv6Net::new_assert(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped(), 96);
+    SPECIAL.iter().copied().chain([NAT64.into(), mapped.into()])
 }
 
 pub(crate) fn is_metadata(address: IpAddr) -> bool {

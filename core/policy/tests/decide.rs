@@ -91,6 +91,9 @@ fn no_spelling_of_a_path_gets_past_a_deny_or_out_of_an_allow() {
         ask(&any_path, "GET", "/debian/./Packages", &[]).is_ok()
             && ask(&any_path, "GET", "/debian/../a", &[]).is_err()
     );
+    let flat = |allow, deny| ask(&policy(allow, deny).unwrap(), "GET", "/debian/./Packages", &[]).is_ok();
+    assert!(flat("GET a.test|POST a.test/x", "") && !flat("POST a.test|GET a.test/**", ""));
+    assert!(!flat("GET a.test", "a.test/debian/Packages"));
     assert!(ask(&policy("GET a.test/a/*/b|GET a.test/a/b", "").unwrap(), "GET", "/a//b", &[]).is_ok());
     assert!(ask(&policy("a.test/caf%c3%a9/@x", "").unwrap(), "GET", "/café/@x", &[]).is_ok());
 }
@@ -139,7 +142,7 @@ fn what_could_get_round_a_request_rule_is_denied_under_one_and_only_there() {
 #[test]
 fn a_mirror_may_be_private_on_its_own_port_but_never_a_metadata_service() {
     let with_mirror =
-        |rule: &str| Policy { mirrors: vec![rule.parse().unwrap()], ..policy("*", "").unwrap() };
+        |rule: &str| Policy { mirrors: vec![rule.parse().unwrap()].into(), ..policy("*", "").unwrap() };
     assert_eq!(
         dialled(&with_mirror("https://a.test"), "a.test", &["169.254.169.254", "10.0.0.5"]).unwrap(),
         ["10.0.0.5"]

@@ -20,6 +20,8 @@ pub enum ErrorCode {
     InvalidArgument,
     /// A rule, or a secret's host, is not valid.
     InvalidRule,
+    /// A setting or a change grants more than the machine-wide policy's ceiling.
+    BeyondCeiling,
     /// A secret has no value.
     SecretMissing,
     /// A secret's value was about to be handed to the guest.
@@ -74,6 +76,15 @@ impl Error {
     #[doc(hidden)]
     pub fn io(what: &str, error: impl std::fmt::Display) -> Self {
         Self::new(ErrorCode::Io, format!("cannot {what}: {error}"), "`cloche doctor` checks this machine")
+    }
+
+    #[doc(hidden)]
+    pub fn beyond_ceiling(what: impl std::fmt::Display) -> Self {
+        Self::new(
+            ErrorCode::BeyondCeiling,
+            format!("beyond the machine-wide ceiling: {what}"),
+            "ask for less, or raise the `ceiling` in ~/.config/cloche/policy.yaml",
+        )
     }
 
     /// The runtime's `part` said hello in another version of the protocol.

@@ -167,10 +167,14 @@ operations! {
     /// Removes a stored secret. Sandboxes that have its value keep it.
     plain "secrets.remove" => stores::remove_secret,
 
-    /// Fails if a policy file is not valid. It reads no secret.
+    /// Fails if a policy file is not valid, and gives warnings of what is probably not meant. It reads no secret.
     plain "policies.validate" => policies::validate,
     /// Decides on `HOST:PORT` or `METHOD URL`, as a sandbox with this policy file would.
     plain "policies.check" => policies::check,
+    /// What the new policy file grants that the old one does not. With none, it is proved to grant nothing more.
+    plain "policies.compare" => policies::compare,
+    /// The JSON Schema of a policy file.
+    plain "policies.schema" => policies::schema,
     /// Makes a policy from srt's settings.
     plain "policies.import_srt" => policies::import_srt,
     /// The names of the presets.

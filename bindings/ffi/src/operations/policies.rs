@@ -24,6 +24,13 @@ pub struct Check {
     request: String,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Compare {
+    old_file: Path,
+    new_file: Path,
+}
+
 /// What a policy says of a request.
 #[derive(JsonSchema, Serialize)]
 pub struct Verdict {
@@ -59,8 +66,16 @@ pub struct Preset {
     notices: Vec<String>,
 }
 
-pub async fn validate(_: &mut Call, Load { file }: Load) -> Result<()> {
-    blocking(|| PolicyFile::load(file.0).map(drop)).await
+pub async fn validate(_: &mut Call, Load { file }: Load) -> Result<Vec<String>> {
+    blocking(|| PolicyFile::load(file.0)?.warnings()).await
+}
+
+pub async fn compare(_: &mut Call, Compare { old_file, new_file }: Compare) -> Result<Vec<cloche::Gain>> {
+    blocking(|| PolicyFile::compare(&PolicyFile::load(old_file.0)?, &PolicyFile::load(new_file.0)?)).await
+}
+
+pub async fn schema(_: &mut Call, _: Nothing) -> Result<String> {
+    Ok(PolicyFile::json_schema())
 }
 
 pub async fn check(_: &mut Call, Check { file, request }: Check) -> Result<Verdict> {

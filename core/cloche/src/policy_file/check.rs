@@ -57,10 +57,7 @@ fn split(request: &str) -> Option<(Option<Request>, &str, u16)> {
                 .1;
             let place = rest.split(['?', '#']).next()?;
             let (authority, path) = place.find('/').map_or((place, "/"), |start| place.split_at(start));
-            let asked = match method {
-                "WEBSOCKET" => Request::new("GET", path, [("upgrade", &b"websocket"[..])]),
-                _ => Request::new(method, path, []),
-            };
+            let asked = Request::listed(method, path);
             method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-').then_some((
                 Some(asked),
                 authority,

@@ -1,9 +1,10 @@
-//! The machine-wide policy: denies that bind every sandbox of this user, and the user's own presets.
+//! The machine-wide policy: denies and a ceiling that bind every sandbox of this user, and the user's own presets.
 
 use std::path::{Path, PathBuf};
 
 use cloche_policy::Rule;
 
+use super::ceiling::Ceiling;
 use super::schema::{self, MachineFile};
 use super::{Reading, text};
 use crate::{Preset, Result, invalid, quoted};
@@ -12,6 +13,7 @@ use crate::{Preset, Result, invalid, quoted};
 pub struct MachinePolicy {
     pub deny: Vec<Rule>,
     pub presets: Vec<Preset>,
+    pub ceiling: Option<Ceiling>,
 }
 
 impl MachinePolicy {
@@ -59,6 +61,10 @@ impl MachinePolicy {
                 ..Preset::default()
             });
         }
-        Ok(Self { deny, presets })
+        let machine = Self { deny, presets, ceiling: None };
+        Ok(Self {
+            ceiling: file.ceiling.map(|entry| reading.ceiling(entry, &machine)).transpose()?,
+            ..machine
+        })
     }
 }

@@ -1,21 +1,26 @@
 //! The policy file: a sandbox's settings as YAML or JSON.
 
+mod ceiling;
 mod check;
+mod grants;
+mod json_schema;
 mod machine;
 mod schema;
 mod srt;
 mod text;
+mod warnings;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 pub use check::Verdict;
 use cloche_policy::{Name, Rule, SecretHost};
+pub use grants::{Gain, GainKind};
 pub(crate) use machine::MachinePolicy;
 use serde_saphyr::{Location, Spanned};
 pub use srt::{Imported, import_srt};
 
-use self::schema::{File, List, Map, RuleEntry, SecretEntry, SourceEntry, WorkspaceEntry};
+use self::schema::{File, List, LongRule, Map, RuleEntry, SecretEntry, SourceEntry, WorkspaceEntry};
 use crate::folders::from_home;
 use crate::network::{self, Network};
 use crate::proxy::{self, ProxyUrl};
@@ -113,11 +118,7 @@ impl<'a> Reading<'a> {
             .pop();
         builder.pass_env = file.pass_env.unwrap_or_default();
         builder.env = self.env(file.env)?.into_iter().map(|(name, value)| (name, value.into())).collect();
-        builder.mounts = self.each(file.mounts.iter().flatten(), |text| Mount::parse(text))?;
-        builder
-            .mounts
-            .iter_mut()
-            .for_each(|Mount(request, _)| request.host = self.folder.join(&request.host));
+        builder.mounts = self.mounts(&file.mounts.unwrap_or_default())?;
         builder.workspace = self.each(&file.workspace, |entry| self.workspace(entry))?.pop();
         for (name, entry) in file.secrets.unwrap_or_default() {
             builder.secrets.push(self.secret(name, &entry)?);
@@ -130,12 +131,17 @@ impl<'a> Reading<'a> {
 
     /// A path in it is relative to the file.
     fn image(&self, image: String) -> String {
-        let is_archive = [".tar", ".tgz", ".tar.gz", ".tar.zst"].iter().any(|ending| image.ends_with(ending));
         match image.strip_prefix("oci:") {
             Some(layout) => format!("oci:{}", self.resolve(layout).display()),
-            None if is_archive || image.starts_with(['.', '~']) => self.resolve(&image).display().to_string(),
+            None if is_a_path(&image) => self.resolve(&image).display().to_string(),
             None => image,
         }
+    }
+
+    fn mounts(&self, entries: &[Spanned<String>]) -> Result<Vec<Mount>> {
+        let mut mounts = self.each(entries, |text| Mount::parse(text))?;
+        mounts.iter_mut().for_each(|Mount(request, _)| request.host = self.folder.join(&request.host));
+        Ok(mounts)
     }
 
     fn env(&self, entries: Map<String>) -> Result<Vec<(String, String)>> {
@@ -148,9 +154,13 @@ impl<'a> Reading<'a> {
 
     fn network(&self, entry: schema::Network) -> Result<Network> {
         let machine = entry.presets.as_ref().map(|_| MachinePolicy::load()).transpose()?.unwrap_or_default();
+        self.network_under(entry, &machine)
+    }
+
+    fn network_under(&self, entry: schema::Network, machine: &MachinePolicy) -> Result<Network> {
         Ok(Network {
             presets: self.each(entry.presets.iter().flatten(), |name| {
-                presets::check_name(name, &machine).map(|()| name.clone())
+                presets::check_name(name, machine).map(|()| name.clone())
             })?,
             inspect: entry.inspect.unwrap_or_default(),
             proxy: self
@@ -256,13 +266,18 @@ impl<'a> Reading<'a> {
     }
 }
 
-fn rule(RuleEntry { rule, graphql, mcp, git, programs, limit }: &RuleEntry) -> Result<Rule> {
+fn rule(RuleEntry(LongRule { rule, graphql, mcp, git, programs, limit }): &RuleEntry) -> Result<Rule> {
     let conditions =
         [("graphql", graphql), ("mcp", mcp), ("git", git), ("programs", programs), ("limit", limit)];
     match conditions.iter().find(|(_, condition)| condition.is_some()) {
         Some((key, _)) => Err(unsupported(key)),
         None => Ok(rule.parse()?),
     }
+}
+
+fn is_a_path(image: &str) -> bool {
+    image.starts_with(['.', '~', '/'])
+        || [".tar", ".tgz", ".tar.gz", ".tar.zst"].iter().any(|ending| image.ends_with(ending))
 }
 
 fn count(text: &str) -> Result<u32> {

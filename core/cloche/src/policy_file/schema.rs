@@ -3,129 +3,205 @@
 use std::collections::BTreeMap;
 
 use cloche_policy::printable;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
+use super::json_schema::{EngineName, Scalar, WorkspaceMode};
 use crate::{Error, Place, invalid, quoted};
 
 type Value<T> = Option<Spanned<T>>;
 pub type List<T> = Option<Vec<Spanned<T>>>;
 pub type Map<T> = Option<BTreeMap<String, Spanned<T>>>;
 
-#[derive(Deserialize)]
+/// A sandbox's settings. Every path is relative to the file, and `~` is your home folder.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "cloche policy")]
 pub struct File {
+    /// An OCI reference, `oci:DIR[:TAG]`, an archive, a folder, or `host`.
+    #[schemars(with = "Option<String>")]
     pub image: Value<String>,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "EngineName")]
     pub engine: Value<String>,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
     pub cpus: Value<String>,
+    /// Such as `512M` or `2G`.
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "String")]
     pub memory: Value<String>,
+    /// The most processes and threads, on the process engine.
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
     pub pids: Value<String>,
+    /// The time limit of a command, such as `10m`.
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
     pub timeout: Value<String>,
+    /// How long the guest may take to boot or to answer.
+    #[schemars(with = "Option<Scalar>")]
     pub guest_timeout: Value<String>,
+    /// `USER[:GROUP]`, by name or number.
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
     pub user: Value<String>,
     pub tty: Option<bool>,
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
     pub env: Map<String>,
+    /// Your own variables to pass on. Each must be set.
     pub pass_env: Option<Vec<String>>,
+    /// The file of the decision log.
     pub log: Option<String>,
+    /// The size at which the log is rotated.
+    #[schemars(with = "Option<String>")]
     pub log_size: Value<String>,
+    #[schemars(with = "Option<WorkspaceEntry>")]
     pub workspace: Value<WorkspaceEntry>,
+    /// Each is `HOST[:GUEST][:ro|rw]`.
+    #[schemars(with = "Option<Vec<String>>")]
     pub mounts: List<String>,
     pub network: Option<Network>,
+    /// By the name of the guest's variable. In a file, a secret allows nothing.
+    #[schemars(with = "Option<BTreeMap<String, SecretEntry>>")]
     pub secrets: Map<SecretEntry>,
+    /// The most that the guest can write outside its folders, such as `4G`.
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "String")]
     pub disk: Value<String>,
+    /// Replaces the image's entry point.
+    #[schemars(with = "Option<Vec<Scalar>>")]
     pub entrypoint: Option<Vec<String>>,
     pub setup: Option<Vec<StepEntry>>,
+    /// Each is `[ADDRESS:]HOSTPORT:GUESTPORT`.
+    #[schemars(with = "Option<Vec<Scalar>>")]
     pub ports: List<String>,
+    #[schemars(skip)]
     pub from: Value<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+/// The folder that the guest works in, at the same path.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WorkspaceEntry {
     pub path: String,
+    #[schemars(with = "Option<WorkspaceMode>")]
     pub mode: Option<String>,
+    /// Only these paths are writable. Without it all is, less the protected paths.
     #[serde(default, deserialize_with = "present")]
     pub write: Option<Vec<String>>,
+    /// Patterns to leave out of the copy, as in `.gitignore`.
     pub hide: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize)]
+/// With no rules, nothing is reachable.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
+    #[schemars(with = "Option<Vec<RuleEntry>>")]
     pub allow: List<RuleEntry>,
+    /// A deny always wins.
+    #[schemars(with = "Option<Vec<RuleEntry>>")]
     pub deny: List<RuleEntry>,
+    /// The address to dial for each name, private or not. It allows nothing.
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
     pub resolve: Map<String>,
+    /// Files of CAs to trust for upstream servers too.
     pub upstream_ca: Option<Vec<String>>,
+    /// `apt`, `cargo`, `go`, `npm`, `pip`, or your own.
+    #[schemars(with = "Option<Vec<String>>")]
     pub presets: List<String>,
+    /// Reads and logs every HTTPS request.
     pub inspect: Option<bool>,
+    /// The company proxy's URL, or `none`.
+    #[schemars(with = "Option<String>")]
     pub proxy: Value<String>,
     pub no_proxy: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+/// A shell command that prepares the image, once.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StepEntry {
     pub run: String,
+    /// Files to copy into its working directory.
     pub files: Option<Vec<String>>,
     pub pass_env: Option<Vec<String>>,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
     pub timeout: Value<String>,
     pub network: Option<Network>,
 }
 
 /// A rule, in its short form or its long one.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, remote = "Self")]
-pub struct RuleEntry {
+pub struct RuleEntry(pub LongRule);
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LongRule {
     pub rule: String,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(skip)]
     pub graphql: Value<IgnoredAny>,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(skip)]
     pub mcp: Value<IgnoredAny>,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(skip)]
     pub git: Value<IgnoredAny>,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(skip)]
     pub programs: Value<IgnoredAny>,
     #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(skip)]
     pub limit: Value<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+/// A credential that the guest can use but never read.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretEntry {
+    /// Each `HOST[:PORT]` that it may be sent to.
+    #[schemars(with = "Vec<String>")]
     pub hosts: Vec<Spanned<String>>,
+    /// By default your variable of its name, else the store.
+    #[schemars(with = "Option<SourceEntry>")]
     pub from: Value<SourceEntry>,
+    /// How long a command's value lasts.
+    #[schemars(with = "Option<Scalar>")]
     pub ttl: Value<String>,
+    /// The parts of a request that may carry it. By default the headers.
     #[serde(rename = "in")]
     pub places: Option<Vec<Place>>,
+    /// Only these headers may carry it.
     #[serde(default, deserialize_with = "present")]
     pub headers: Option<Vec<String>>,
     pub placeholder: Option<PlaceholderEntry>,
 }
 
-#[derive(Deserialize)]
+/// Exactly one of these.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceEntry {
     pub env: Option<String>,
     pub file: Option<String>,
+    #[schemars(with = "Option<Vec<Scalar>>")]
     pub command: Option<Vec<String>>,
     pub store: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+/// What the guest gets in place of the value.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PlaceholderEntry {
+    /// As long as the value, and in its alphabet.
     pub shaped: bool,
+    /// The same, after this prefix of the value.
     pub prefix: Option<String>,
+    /// A file in the guest that also holds it.
     pub file: Option<String>,
 }
 
@@ -135,12 +211,29 @@ pub struct PlaceholderEntry {
 pub struct MachineFile {
     pub network: Option<MachineNetwork>,
     pub presets: Map<PresetEntry>,
+    #[serde(default, deserialize_with = "present")]
+    pub ceiling: Option<CeilingEntry>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MachineNetwork {
     pub deny: List<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct CeilingEntry {
+    #[serde(deserialize_with = "present")]
+    pub network: Option<Network>,
+    #[serde(deserialize_with = "present")]
+    pub secrets: Map<SecretEntry>,
+    #[serde(deserialize_with = "present")]
+    pub mounts: List<String>,
+    #[serde(deserialize_with = "present")]
+    pub pass_env: Option<Vec<String>>,
+    #[serde(deserialize_with = "present")]
+    pub ports: List<String>,
 }
 
 #[derive(Deserialize)]
@@ -157,28 +250,21 @@ impl<'de> Deserialize<'de> for RuleEntry {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct EitherForm;
         impl<'de> Visitor<'de> for EitherForm {
-            type Value = RuleEntry;
+            type Value = LongRule;
 
             fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.write_str("a rule")
             }
 
-            fn visit_str<E>(self, rule: &str) -> Result<RuleEntry, E> {
-                Ok(RuleEntry {
-                    rule: rule.into(),
-                    graphql: None,
-                    mcp: None,
-                    git: None,
-                    programs: None,
-                    limit: None,
-                })
+            fn visit_str<E>(self, rule: &str) -> Result<LongRule, E> {
+                Ok(LongRule { rule: rule.into(), ..LongRule::default() })
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<RuleEntry, A::Error> {
-                RuleEntry::deserialize(MapAccessDeserializer::new(keys))
+            fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<LongRule, A::Error> {
+                LongRule::deserialize(MapAccessDeserializer::new(keys))
             }
         }
-        deserializer.deserialize_any(EitherForm)
+        deserializer.deserialize_any(EitherForm).map(Self)
     }
 }
 
@@ -188,7 +274,9 @@ fn not_blank<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(value: D) ->
 }
 
 /// A list whose entries are all commented out means nothing, and not everything.
-fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Vec<String>>, D::Error> {
+fn present<'de, D: serde::Deserializer<'de>, T: Default + Deserialize<'de>>(
+    value: D,
+) -> Result<Option<T>, D::Error> {
     Option::deserialize(value).map(|list| Some(list.unwrap_or_default()))
 }
 

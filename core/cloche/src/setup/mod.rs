@@ -184,7 +184,7 @@ impl SetupStep {
     }
 
     /// It has the task's limits, denies and ways to reach hosts, but no folder, secret or allow of its.
-    fn sandbox(&self, task: &SandboxBuilder) -> SandboxBuilder {
+    pub(crate) fn sandbox(&self, task: &SandboxBuilder) -> SandboxBuilder {
         let (own, shared) = (self.network.clone(), task.network.clone());
         let network = Network {
             deny: [own.deny, shared.deny].concat(),

@@ -19,11 +19,11 @@ use crate::{Host, Name, Request, printable, special};
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rule {
-    text: String,
-    methods: Option<BTreeSet<String>>,
-    pattern: Pattern,
-    ports: Option<RangeInclusive<u16>>,
-    path: Option<PathPattern>,
+    pub(crate) text: String,
+    pub(crate) methods: Option<BTreeSet<String>>,
+    pub(crate) pattern: Pattern,
+    pub(crate) ports: Option<RangeInclusive<u16>>,
+    pub(crate) path: Option<PathPattern>,
 }
 
 /// What is wrong with a rule, and what to write instead.
@@ -35,8 +35,8 @@ pub struct RuleError {
     pub hint: String,
 }
 
-#[derive(Clone, Debug, Eq, PartialEq)]
-enum Pattern {
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub(crate) enum Pattern {
     Any,
     Exact(Name),
     OneBelow(Name),
@@ -61,8 +61,20 @@ impl Rule {
 
     /// Whether two rules differ only in how they are written.
     pub fn means(&self, other: &Self) -> bool {
+        self.meaning() == other.meaning()
+    }
+
+    pub(crate) fn meaning(&self) -> impl Eq + std::hash::Hash {
         (&self.methods, &self.pattern, &self.ports, &self.path)
-            == (&other.methods, &other.pattern, &other.ports, &other.path)
+    }
+
+    /// The name that its wildcard is below, and whether that is `**`.
+    pub fn wildcard_parent(&self) -> Option<(&Name, bool)> {
+        match &self.pattern {
+            Pattern::OneBelow(parent) => Some((parent, false)),
+            Pattern::AnyBelow(parent) => Some((parent, true)),
+            _ => None,
+        }
     }
 
     /// Whether it has a method or a path.
@@ -104,20 +116,26 @@ impl Rule {
     }
 
     pub(crate) fn allows_request(&self, request: &Request, reading: &Reading) -> bool {
-        let method_fits = if request.is_websocket() {
+        self.allows_method(request) && self.fits(reading)
+    }
+
+    pub(crate) fn denies_request(&self, request: &Request, reading: &Reading) -> bool {
+        self.denies_method(request) && self.fits(reading)
+    }
+
+    pub(crate) fn allows_method(&self, request: &Request) -> bool {
+        if request.is_websocket() {
             self.lists(WEBSOCKET)
         } else {
             request.method() != WEBSOCKET && (self.methods.is_none() || self.lists(request.method()))
-        };
-        method_fits && self.fits(reading)
+        }
     }
 
     /// Some servers take a method in any case, and a WebSocket begins as a `GET`.
-    pub(crate) fn denies_request(&self, request: &Request, reading: &Reading) -> bool {
-        let method_fits = self.methods.is_none()
+    pub(crate) fn denies_method(&self, request: &Request) -> bool {
+        self.methods.is_none()
             || self.lists(&request.method().to_ascii_uppercase())
-            || (request.is_websocket() && self.lists(WEBSOCKET));
-        method_fits && self.fits(reading)
+            || (request.is_websocket() && self.lists(WEBSOCKET))
     }
 
     /// The addresses of an address rule.

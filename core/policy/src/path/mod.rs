@@ -1,25 +1,28 @@
 //! Paths. Servers disagree about what some of them mean, so a path has several readings, and must
 //! pass in each.
 
+mod tree;
+
 use std::fmt::Write;
 
 use percent_encoding::percent_decode;
+pub use tree::PathTree;
 
 /// How often a path may have been encoded.
 const ENCODING_LIMIT: usize = 4;
 
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct PathPattern(Vec<Segment>);
 
-#[derive(Clone, Debug, Eq, PartialEq)]
-enum Segment {
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Segment {
     One,
     Any,
     Literal { written: Vec<u8>, decoded: Vec<u8> },
 }
 
 /// A path's segments, as one kind of server would see them.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Reading {
     segments: Vec<Vec<u8>>,
     /// Whether every escape has been decoded, and not only those of unreserved characters.
@@ -41,6 +44,19 @@ impl PathPattern {
             _ => Ok(Segment::Literal { decoded: decoded(&written), written }),
         };
         split(&written).into_iter().map(segment).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.0
+    }
+
+    /// A reading that it matches.
+    pub fn sample(&self) -> Reading {
+        let segment = |segment: &Segment| match segment {
+            Segment::Literal { written, .. } => written.clone(),
+            Segment::One | Segment::Any => b"*".into(),
+        };
+        Reading { segments: self.0.iter().map(segment).collect(), is_decoded: false }
     }
 
     pub fn matches(&self, reading: &Reading) -> bool {
