@@ -204,6 +204,7 @@ cases:
     files:
       policy.yaml: "env: { FROM: file }\nnetwork: { allow: ['GET api.test/v1/**'] }\n"
       bad.yaml: "netwrok: {}\n"
+      log.jsonl: '{"decision": "deny", "reason": "no_matching_rule", "host": "api.test", "port": 443, "method": "PUT", "path": "/a"}'
       wider.yaml: "network: { allow: ['GET,PUT api.test/v1/**', 'GET api.test/v1/a'] }\n"
       srt.json: '{"network": {"allowedDomains": ["api.test"], "deniedDomains": []}}'
     steps:
@@ -218,6 +219,11 @@ cases:
       - call: policies.compare
         with: [$FOLDER/policy.yaml, $FOLDER/wider.yaml]
         gives: [{ kind: request, request: PUT https://api.test/v1, is_certain: true }]
+      - { call: policies.suggest, with: [$FOLDER/log.jsonl], gives: { policy: { contains: "allow: []" } } }
+      - call: policies.suggest
+        with: [$FOLDER/log.jsonl]
+        options: { denied: true }
+        gives: { policy: { contains: "  - \"PUT api.test:443/a\" # WRITE" }, notes: [] }
       - { call: policies.schema, gives: { contains: upstream_ca } }
       - { call: policies.import_srt, with: [$FOLDER/srt.json], gives: { policy: { contains: api.test } } }
       - { call: policies.presets, gives: { any: pip } }

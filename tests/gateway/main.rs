@@ -12,6 +12,7 @@ mod proxies;
 mod refusals;
 mod secrets;
 mod store;
+mod suggest;
 mod table;
 
 use cloche::{Command, Sandbox, SandboxBuilder, Secret};

@@ -161,6 +161,13 @@ pub enum Policy {
         #[arg(long)]
         json: bool,
     },
+    /// Print the narrowest readable policy that covers a decision log
+    Suggest {
+        log: PathBuf,
+        /// Also allow what no rule allowed, which is otherwise left as comments
+        #[arg(long)]
+        denied: bool,
+    },
     /// Print the JSON Schema of a policy file
     Schema,
     /// Decide on a request; exits 0 for allow, 1 for deny, 2 for a bad file or request

@@ -31,6 +31,11 @@ fn try_policy(arguments: Policy) -> Result<u8> {
                 _ => (1, gains.iter().map(|gain| format!("more: {gain}\n")).collect()),
             }
         }
+        Policy::Suggest { log, denied } => {
+            let suggestion = cloche::suggest(log, denied)?;
+            suggestion.notes.iter().for_each(report::say);
+            (0, suggestion.policy)
+        }
         Policy::Schema => (0, PolicyFile::json_schema()),
         Policy::Check { file, request } => match PolicyFile::load(file)?.check(&request.join(" "))? {
             Verdict::Allow(rule) => (0, format!("allow: by the rule `{rule}`\n")),

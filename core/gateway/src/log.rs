@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use cloche_platform::log_file::LogFile;
-use cloche_policy::{Denial, Permit, Reason, printable};
+use cloche_policy::{Carried, Denial, Permit, Reason, printable};
 use cloche_protocol::gateway::{Decision, Report, Warning};
 use cloche_protocol::{Error, ErrorCode};
 use tokio::sync::{Notify, mpsc};
@@ -43,6 +43,7 @@ struct State {
 pub struct RequestFacts {
     pub method: String,
     pub path: String,
+    pub carried: Option<Carried>,
     pub secrets: Vec<String>,
 }
 
@@ -67,6 +68,15 @@ impl Log {
 
     pub fn allow(&self, permit: &Permit, request: Option<&RequestFacts>) -> Result<(), Unlogged> {
         self.write(&mut lock(&self.state), || self.allowed(permit, request))
+    }
+
+    /// Records a connection that ended before anything was passed on.
+    pub fn unused(&self, permit: &Permit) {
+        let _ = self.write(&mut lock(&self.state), || {
+            let mut line = self.allowed(permit, None);
+            line.carried = Some(Carried::Nothing);
+            line
+        });
     }
 
     /// Records that what was allowed could not be reached.
@@ -126,9 +136,10 @@ impl Log {
 
     fn line(&self, reason: Reason, host: String, port: u16, request: Option<&RequestFacts>) -> Decision {
         let mut line = Decision::new(&self.sandbox, reason, host, port);
-        if let Some(RequestFacts { method, path, secrets }) = request {
+        if let Some(RequestFacts { method, path, carried, secrets }) = request {
             (line.method, line.path, line.secrets) =
                 (Some(method.clone()), Some(path.clone()), secrets.clone());
+            line.carried = *carried;
         }
         line
     }

@@ -151,7 +151,7 @@ impl Drop for Ticket {
 impl Drop for Departure {
     fn drop(&mut self) {
         if !self.0.is_logged.load(Relaxed) {
-            let _ = self.0.allow(&self.0.permit, None);
+            self.0.gateway.log.unused(&self.0.permit);
         }
     }
 }

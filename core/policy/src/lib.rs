@@ -17,7 +17,7 @@ pub use compare::{Example, Excess, Proviso, Shadow, compare};
 pub use decision::{Denial, Reason};
 pub use host::{Host, HostError, Name};
 pub use policy::{Permit, Policy, Route, Scrutiny, Traffic};
-pub use request::Request;
+pub use request::{Carried, Request};
 pub use rule::{Rule, RuleError, SecretHost};
 pub use rules::Rules;
 pub use text::printable;

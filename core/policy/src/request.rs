@@ -1,7 +1,9 @@
 //! What the rules ask about an HTTP request.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Reason;
-use crate::path::Reading;
+use crate::path::{PathPattern, Reading};
 
 /// Stands for an upgrade to WebSocket among a rule's methods.
 pub(crate) const WEBSOCKET: &str = "WEBSOCKET";
@@ -25,6 +27,21 @@ pub struct Request {
 enum Upgrade {
     WebSocket,
     Other,
+}
+
+/// What a connection or a request held that matters to the rules.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Carried {
+    /// The connection ended before anything was passed on.
+    Nothing,
+    /// An upgrade to WebSocket.
+    Websocket,
+    /// An upgrade to another protocol.
+    OtherUpgrade,
+    /// A header that overrides the method or the path.
+    OverrideHeader,
 }
 
 impl Request {
@@ -56,6 +73,33 @@ impl Request {
 
     pub fn is_websocket(&self) -> bool {
         self.upgrade == Some(Upgrade::WebSocket)
+    }
+
+    pub fn carried(&self) -> Option<Carried> {
+        match (self.overriding, self.upgrade) {
+            (Some(_), _) => Some(Carried::OverrideHeader),
+            (None, Some(Upgrade::Other)) => Some(Carried::OtherUpgrade),
+            (None, upgrade) => upgrade.map(|_| Carried::Websocket),
+        }
+    }
+
+    /// The segments of each path that rules must have for it to pass; `None` if it needs a rule with no
+    /// path. Fails with why no request rule would let it pass.
+    pub fn needed_paths(&self) -> Result<Option<Vec<Vec<String>>>, String> {
+        let Ok(readings) = self.readings(true) else {
+            return self.readings(false).map(|_| None).map_err(|(_, why)| why);
+        };
+        let (mut needed, mut patterns) = (Vec::new(), Vec::<PathPattern>::new());
+        for reading in readings {
+            if !patterns.iter().any(|pattern| pattern.matches(&reading)) {
+                let segments: Vec<_> =
+                    reading.literals().map(|literal| literal.unwrap_or("*".into())).collect();
+                let path: String = segments.iter().map(|segment| format!("/{segment}")).collect();
+                patterns.push(PathPattern::parse(&(path + "/")).map_err(|(why, _)| why)?);
+                needed.push(segments);
+            }
+        }
+        Ok(Some(needed))
     }
 
     pub(crate) fn method(&self) -> &str {

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+pub use cloche_policy::Carried;
 use cloche_policy::{Denial, Policy, Reason, Rule};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -122,6 +123,9 @@ pub struct Decision {
     /// Without the query, which may hold credentials of the guest's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// What a rule would need to know, where the method and the path do not tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub carried: Option<Carried>,
     /// The names of the secrets that the request carried.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
@@ -146,7 +150,7 @@ impl Decision {
     pub fn new(sandbox: &str, reason: Reason, host: String, port: u16) -> Self {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let decision = if reason == Reason::AllowRule { Ruling::Allow } else { Ruling::Deny };
-        let (rule, method, path, secrets, detail, error) = Default::default();
+        let (rule, method, path, carried, secrets, detail, error) = Default::default();
         Self {
             time,
             sandbox: sandbox.into(),
@@ -157,6 +161,7 @@ impl Decision {
             rule,
             method,
             path,
+            carried,
             secrets,
             detail,
             error,

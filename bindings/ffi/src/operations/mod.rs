@@ -173,6 +173,8 @@ operations! {
     plain "policies.check" => policies::check,
     /// What the new policy file grants that the old one does not. With none, it is proved to grant nothing more.
     plain "policies.compare" => policies::compare,
+    /// The narrowest readable policy that covers a decision log. Read it before you use it.
+    plain "policies.suggest" => policies::suggest,
     /// The JSON Schema of a policy file.
     plain "policies.schema" => policies::schema,
     /// Makes a policy from srt's settings.

@@ -31,6 +31,14 @@ pub struct Compare {
     new_file: Path,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Suggest {
+    log: Path,
+    /// Also allows what no rule allowed, which is otherwise left as comments.
+    denied: Option<bool>,
+}
+
 /// What a policy says of a request.
 #[derive(JsonSchema, Serialize)]
 pub struct Verdict {
@@ -72,6 +80,10 @@ pub async fn validate(_: &mut Call, Load { file }: Load) -> Result<Vec<String>> 
 
 pub async fn compare(_: &mut Call, Compare { old_file, new_file }: Compare) -> Result<Vec<cloche::Gain>> {
     blocking(|| PolicyFile::compare(&PolicyFile::load(old_file.0)?, &PolicyFile::load(new_file.0)?)).await
+}
+
+pub async fn suggest(_: &mut Call, Suggest { log, denied }: Suggest) -> Result<cloche::Suggestion> {
+    blocking(move || cloche::suggest(log.0, denied.unwrap_or_default())).await
 }
 
 pub async fn schema(_: &mut Call, _: Nothing) -> Result<String> {

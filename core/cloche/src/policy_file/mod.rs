@@ -7,6 +7,7 @@ mod json_schema;
 mod machine;
 mod schema;
 mod srt;
+mod suggest;
 mod text;
 mod warnings;
 
@@ -19,6 +20,7 @@ pub use grants::{Gain, GainKind};
 pub(crate) use machine::MachinePolicy;
 use serde_saphyr::{Location, Spanned};
 pub use srt::{Imported, import_srt};
+pub use suggest::{Suggestion, suggest};
 
 use self::schema::{File, List, LongRule, Map, RuleEntry, SecretEntry, SourceEntry, WorkspaceEntry};
 use crate::folders::from_home;

@@ -80,6 +80,7 @@ impl Link {
             .map_err(|why| visit.denial(Reason::NameMismatch, why))?;
         let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         let asked = cloche_policy::Request::new(head.method.as_str(), head.uri.path(), headers);
+        facts.carried = asked.carried();
         let decide = || gateway.state().policy.decide(host, port, Traffic::Request(&asked));
         *permit = decide()?;
         let place = gateway.budget.exchanges.clone().try_acquire_owned();

@@ -47,7 +47,12 @@ pub struct Sent {
 
 pub fn facts<B>(request: &Request<B>) -> RequestFacts {
     let method = printable(request.method().as_str().as_bytes(), 32);
-    RequestFacts { method, path: printable(request.uri().path().as_bytes(), 1024), secrets: Vec::new() }
+    RequestFacts {
+        method,
+        path: printable(request.uri().path().as_bytes(), 1024),
+        carried: None,
+        secrets: Vec::new(),
+    }
 }
 
 /// Leaves one `Host`, and only a path as the target, if every authority in the request is the connection's.

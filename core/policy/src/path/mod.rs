@@ -116,20 +116,26 @@ impl Reading {
 
     /// The path of a rule that matches this reading alone, unless it holds a `*`.
     pub fn literal(&self) -> Option<String> {
-        let mut path = String::new();
-        for segment in &self.segments {
-            path.push('/');
+        let path: String =
+            self.literals().map(|literal| Some(format!("/{}", literal?))).collect::<Option<_>>()?;
+        // A last segment that is empty needs a slash of its own.
+        Some(if path.is_empty() || path.ends_with('/') { path + "/" } else { path })
+    }
+
+    /// The same for each segment.
+    pub fn literals(&self) -> impl Iterator<Item = Option<String>> {
+        self.segments.iter().map(|segment| {
+            let mut text = String::new();
             for &byte in segment {
                 match byte {
                     b'*' => return None,
-                    b'%' | b'?' | b'#' if self.is_decoded => escape(&mut path, byte),
-                    b'!'..=b'~' => path.push(byte.into()),
-                    _ => escape(&mut path, byte),
+                    b'%' | b'?' | b'#' if self.is_decoded => escape(&mut text, byte),
+                    b'!'..=b'~' => text.push(byte.into()),
+                    _ => escape(&mut text, byte),
                 }
             }
-        }
-        // A last segment that is empty needs a slash of its own.
-        Some(if path.is_empty() || path.ends_with('/') { path + "/" } else { path })
+            Some(text)
+        })
     }
 }
 
