@@ -472,15 +472,36 @@ type PoliciesService struct{}
 // Policies has the calls about policies. They need no sandbox.
 var Policies PoliciesService
 
-// Validate: Fails if a policy file is not valid. It reads no secret.
-func (g PoliciesService) Validate(ctx context.Context, file string) error {
-	_, err := call[struct{}](ctx, "", invocation{"policies.validate", arguments{"file": file}, nil}, nil)
-	return err
+// Validate: Fails if a policy file is not valid, and gives warnings of what is probably not meant. It
+// reads no secret.
+func (g PoliciesService) Validate(ctx context.Context, file string) ([]string, error) {
+	return call[[]string](ctx, "", invocation{"policies.validate", arguments{"file": file}, nil}, nil)
 }
 
 // Check: Decides on `HOST:PORT` or `METHOD URL`, as a sandbox with this policy file would.
 func (g PoliciesService) Check(ctx context.Context, file string, request string) (Verdict, error) {
 	return call[Verdict](ctx, "", invocation{"policies.check", arguments{"file": file, "request": request}, nil}, nil)
+}
+
+// Compare: What the new policy file grants that the old one does not. With none, it is proved to grant
+// nothing more.
+func (g PoliciesService) Compare(ctx context.Context, oldFile string, newFile string) ([]Gain, error) {
+	return call[[]Gain](ctx, "", invocation{"policies.compare", arguments{"old_file": oldFile, "new_file": newFile}, nil}, nil)
+}
+
+// Suggest: The narrowest readable policy that covers a decision log. Read it before you use it.
+func (g PoliciesService) Suggest(ctx context.Context, log string) (Suggestion, error) {
+	return g.SuggestWith(ctx, log, PoliciesSuggestOptions{})
+}
+
+// SuggestWith is [PoliciesService.Suggest] with options.
+func (g PoliciesService) SuggestWith(ctx context.Context, log string, options PoliciesSuggestOptions) (Suggestion, error) {
+	return call[Suggestion](ctx, "", invocation{"policies.suggest", arguments{"log": log}, options}, nil)
+}
+
+// Schema: The JSON Schema of a policy file.
+func (g PoliciesService) Schema(ctx context.Context) (string, error) {
+	return call[string](ctx, "", invocation{"policies.schema", nil, nil}, nil)
 }
 
 // ImportSRT: Makes a policy from srt's settings.

@@ -1087,12 +1087,16 @@ class AsyncPoliciesMethods(AsyncCaller):
     async def validate(
         self,
         file: Path,
-    ) -> None:
-        """Fails if a policy file is not valid. It reads no secret."""
+    ) -> builtins.list[str]:
+        """Fails if a policy file is not valid, and gives warnings of what is probably not meant. It reads
+        no secret.
+        """
         _request: dict[str, object] = {
             "file": file,
         }
-        await self._call("policies.validate", _request)
+        value, _ = await self._call("policies.validate", _request)
+        result: builtins.list[str] = value
+        return result
 
     async def check(
         self,
@@ -1106,6 +1110,49 @@ class AsyncPoliciesMethods(AsyncCaller):
         }
         value, data = await self._call("policies.check", _request)
         result: types.Verdict = types.Verdict._read(value, data)
+        return result
+
+    async def compare(
+        self,
+        old_file: Path,
+        new_file: Path,
+    ) -> builtins.list[types.Gain]:
+        """What the new policy file grants that the old one does not. With none, it is proved to grant
+        nothing more.
+        """
+        _request: dict[str, object] = {
+            "old_file": old_file,
+            "new_file": new_file,
+        }
+        value, data = await self._call("policies.compare", _request)
+        result: builtins.list[types.Gain] = [types.Gain._read(item, data) for item in value]
+        return result
+
+    async def suggest(
+        self,
+        log: Path,
+        *,
+        denied: bool | None = None,
+    ) -> types.Suggestion:
+        """The narrowest readable policy that covers a decision log. Read it before you use it.
+
+        :param denied: Also allows what no rule allowed, which is otherwise left as comments.
+        """
+        _request: dict[str, object] = {
+            "log": log,
+            "denied": denied,
+        }
+        value, data = await self._call("policies.suggest", _request)
+        result: types.Suggestion = types.Suggestion._read(value, data)
+        return result
+
+    async def schema(
+        self,
+    ) -> str:
+        """The JSON Schema of a policy file."""
+        _request: dict[str, object] = {}
+        value, _ = await self._call("policies.schema", _request)
+        result: str = value
         return result
 
     async def import_srt(

@@ -13,6 +13,10 @@ class InvalidRule(ClocheError, ValueError, code="invalid_rule"):
     """A rule, or a secret's host, is not valid."""
 
 
+class BeyondCeiling(ClocheError, code="beyond_ceiling"):
+    """A setting or a change grants more than the machine-wide policy's ceiling."""
+
+
 class SecretMissing(ClocheError, code="secret_missing"):
     """A secret has no value."""
 

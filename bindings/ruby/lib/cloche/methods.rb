@@ -708,12 +708,13 @@ module Cloche
   # The calls about policies. They need no sandbox.
   module Policies
     class << self
-      # Fails if a policy file is not valid. It reads no secret.
+      # Fails if a policy file is not valid, and gives warnings of what is probably not meant. It reads no
+      # secret.
       # @param file [String, Pathname]
-      # @return [nil]
+      # @return [Array<String>]
       def validate(file)
         request = Operation::Request.new("policies.validate", { file: }, {})
-        Operation.run("", request, nil)
+        Operation.run("", request, [nil])
       end
 
       # Decides on `HOST:PORT` or `METHOD URL`, as a sandbox with this policy file would.
@@ -723,6 +724,32 @@ module Cloche
       def check(file, request)
         request = Operation::Request.new("policies.check", { file:, request: }, {})
         Operation.run("", request, Verdict)
+      end
+
+      # What the new policy file grants that the old one does not. With none, it is proved to grant nothing
+      # more.
+      # @param old_file [String, Pathname]
+      # @param new_file [String, Pathname]
+      # @return [Array<Gain>]
+      def compare(old_file, new_file)
+        request = Operation::Request.new("policies.compare", { old_file:, new_file: }, {})
+        Operation.run("", request, [Gain])
+      end
+
+      # The narrowest readable policy that covers a decision log. Read it before you use it.
+      # @param log [String, Pathname]
+      # @param denied [Boolean] Also allows what no rule allowed, which is otherwise left as comments.
+      # @return [Suggestion]
+      def suggest(log, denied: nil)
+        request = Operation::Request.new("policies.suggest", { log:, denied: }, {})
+        Operation.run("", request, Suggestion)
+      end
+
+      # The JSON Schema of a policy file.
+      # @return [String]
+      def schema
+        request = Operation::Request.new("policies.schema", {}, {})
+        Operation.run("", request, nil)
       end
 
       # Makes a policy from srt's settings.

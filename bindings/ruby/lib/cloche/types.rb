@@ -14,6 +14,11 @@ module Cloche
       CODE = :invalid_rule
     end
 
+    # A setting or a change grants more than the machine-wide policy's ceiling.
+    class BeyondCeiling < Error
+      CODE = :beyond_ceiling
+    end
+
     # A secret has no value.
     class SecretMissing < Error
       CODE = :secret_missing
@@ -841,6 +846,43 @@ module Cloche
     def rule = @values[:rule]
   end
 
+  # One thing that a policy grants and another does not. All its text is safe to print.
+  class Gain < Record
+    FIELDS = { kind: :symbol, text: nil, is_certain: nil, request: nil }.freeze
+
+    def initialize(kind:, text:, is_certain:, request: nil)
+      super(kind:, text:, is_certain:, request:)
+    end
+
+    # @return [:request, :secret, :secret_source, :read, :write, :setting] What it is about.
+    def kind = @values[:kind]
+
+    # @return [String] What is granted, for people.
+    def text = @values[:text]
+
+    # @return [Boolean] False where the proof could not decide, which counts as more.
+    def is_certain = @values[:is_certain]
+    alias certain? is_certain
+
+    # @return [String, nil] An example, in the form that `check` takes.
+    def request = @values[:request]
+  end
+
+  # A policy made from a decision log.
+  class Suggestion < Record
+    FIELDS = { policy: nil, notes: [nil] }.freeze
+
+    def initialize(policy:, notes:)
+      super(policy:, notes:)
+    end
+
+    # @return [String] The policy file, as YAML.
+    def policy = @values[:policy]
+
+    # @return [Array<String>] Why it may be wider or narrower than it should be.
+    def notes = @values[:notes]
+  end
+
   # A policy made from another sandbox's settings.
   class Imported < Record
     FIELDS = { policy: nil, notes: [nil] }.freeze
@@ -907,6 +949,7 @@ module Cloche
       host: nil,
       port: nil,
       reason: :symbol,
+      carried: :symbol,
       detail: nil,
       error: nil,
       method: nil,
@@ -922,6 +965,7 @@ module Cloche
       host:,
       port:,
       reason:,
+      carried: nil,
       detail: nil,
       error: nil,
       method: nil,
@@ -936,6 +980,7 @@ module Cloche
         host:,
         port:,
         reason:,
+        carried:,
         detail:,
         error:,
         method:,
@@ -964,6 +1009,10 @@ module Cloche
     #   :override_header, :name_mismatch, :private_address, :secret_host_mismatch, :secret_unavailable,
     #   :unsupported_protocol, :unmaskable_response, :limit_reached]
     def reason = @values[:reason]
+
+    # @return [:nothing, :websocket, :other_upgrade, :override_header, nil] What a rule would need to
+    #   know, where the method and the path do not tell.
+    def carried = @values[:carried]
 
     # @return [String, nil] More about a denial, for people.
     def detail = @values[:detail]

@@ -113,14 +113,34 @@ export const secrets = {
 };
 
 export const policies = {
-  /** Fails if a policy file is not valid. It reads no secret. */
-  validate(file: string | URL, options?: types.CallOptions): Promise<void> {
+  /**
+   * Fails if a policy file is not valid, and gives warnings of what is probably not meant. It reads no
+   * secret.
+   */
+  validate(file: string | URL, options?: types.CallOptions): Promise<string[]> {
     return call(signatures.policiesValidate, null, [file], options);
   },
 
   /** Decides on `HOST:PORT` or `METHOD URL`, as a sandbox with this policy file would. */
   check(file: string | URL, request: string, options?: types.CallOptions): Promise<types.Verdict> {
     return call(signatures.policiesCheck, null, [file, request], options);
+  },
+
+  /**
+   * What the new policy file grants that the old one does not. With none, it is proved to grant nothing more.
+   */
+  compare(oldFile: string | URL, newFile: string | URL, options?: types.CallOptions): Promise<types.Gain[]> {
+    return call(signatures.policiesCompare, null, [oldFile, newFile], options);
+  },
+
+  /** The narrowest readable policy that covers a decision log. Read it before you use it. */
+  suggest(log: string | URL, options?: types.PoliciesSuggestOptions): Promise<types.Suggestion> {
+    return call(signatures.policiesSuggest, null, [log], options);
+  },
+
+  /** The JSON Schema of a policy file. */
+  schema(options?: types.CallOptions): Promise<string> {
+    return call(signatures.policiesSchema, null, [], options);
   },
 
   /** Makes a policy from srt's settings. */

@@ -243,6 +243,22 @@ export const Verdict: Shape = {
   ],
 };
 
+export const Gain: Shape = {
+  fields: [
+    ["kind", "kind", "scalar"],
+    ["text", "text", "scalar"],
+    ["isCertain", "is_certain", "scalar"],
+    ["request", "request", "scalar"],
+  ],
+};
+
+export const Suggestion: Shape = {
+  fields: [
+    ["policy", "policy", "scalar"],
+    ["notes", "notes", { list: "scalar" }],
+  ],
+};
+
 export const Imported: Shape = {
   fields: [
     ["policy", "policy", "scalar"],
@@ -271,6 +287,7 @@ export const Decision: Shape = {
     ["host", "host", "scalar"],
     ["port", "port", "scalar"],
     ["reason", "reason", "scalar"],
+    ["carried", "carried", "scalar"],
     ["detail", "detail", "scalar"],
     ["error", "error", "scalar"],
     ["method", "method", "scalar"],
@@ -954,7 +971,7 @@ export const policiesValidate: Signature = {
     ["file", "file", "path"],
   ],
   options: [],
-  result: "nothing",
+  result: { list: "scalar" },
   hasProgress: false,
 };
 
@@ -966,6 +983,37 @@ export const policiesCheck: Signature = {
   ],
   options: [],
   result: Verdict,
+  hasProgress: false,
+};
+
+export const policiesCompare: Signature = {
+  name: "policies.compare",
+  arguments: [
+    ["oldFile", "old_file", "path"],
+    ["newFile", "new_file", "path"],
+  ],
+  options: [],
+  result: { list: Gain },
+  hasProgress: false,
+};
+
+export const policiesSuggest: Signature = {
+  name: "policies.suggest",
+  arguments: [
+    ["log", "log", "path"],
+  ],
+  options: [
+    ["denied", "denied", "scalar"],
+  ],
+  result: Suggestion,
+  hasProgress: false,
+};
+
+export const policiesSchema: Signature = {
+  name: "policies.schema",
+  arguments: [],
+  options: [],
+  result: "scalar",
   hasProgress: false,
 };
 
