@@ -3,6 +3,7 @@
 
 mod code;
 mod commands;
+mod detached;
 mod faults;
 mod files;
 mod images;
@@ -13,6 +14,7 @@ mod live;
 mod network;
 mod review;
 mod secrets;
+mod snapshots;
 mod terminal;
 mod transfers;
 

@@ -25,6 +25,29 @@ impl Layer {
         layer.link("bin/sh", "/busybox").link("bin/env", "/busybox")
     }
 
+    /// Adds programs of this machine's, with the libraries that they load.
+    pub fn programs(self, paths: &[&str]) -> Self {
+        let loaded = crate::outcome(std::process::Command::new("ldd").args(paths).output()).1;
+        let files = loaded.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
+        let files: std::collections::BTreeSet<_> = files.chain(paths.iter().copied()).collect();
+        files
+            .into_iter()
+            .fold(self, |layer, path| layer.file(&path[1..], 0o755, 0, &std::fs::read(path).unwrap()))
+    }
+
+    /// Adds this machine's Python, with only what it needs to start as `python3 -S`.
+    pub fn python(self) -> Self {
+        let asked = std::process::Command::new("/usr/bin/python3")
+            .args(["-S", "-c", "import os; print(os.path.dirname(os.__file__))"])
+            .output();
+        let library = crate::outcome(asked).1;
+        let modules = ["os", "encodings/__init__", "encodings/aliases", "encodings/utf_8", "encodings/ascii"];
+        let paths = modules.map(|module| format!("{}/{module}.py", library.trim()));
+        paths.iter().fold(self.programs(&["/usr/bin/python3"]), |layer, path| {
+            layer.file(&path[1..], 0o644, 0, &std::fs::read(path).unwrap())
+        })
+    }
+
     /// A path that ends in a slash is a folder.
     pub fn file(mut self, path: &str, mode: u32, owner: u64, contents: &[u8]) -> Self {
         let mut header =

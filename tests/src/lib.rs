@@ -2,6 +2,7 @@
 
 mod certificates;
 pub mod daemons;
+mod home;
 pub mod image;
 pub mod processes;
 mod raw;
@@ -14,6 +15,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub use certificates::Site;
+pub use home::Home;
 pub use raw::RawServer;
 pub use server::{Received, Server};
 

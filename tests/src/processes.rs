@@ -27,7 +27,7 @@ impl Family {
         Self::from_supervisor(supervisors.find(|supervisor| supervisor.children().iter().any(is_it)).unwrap())
     }
 
-    fn from_supervisor(supervisor: Process) -> Self {
+    pub fn from_supervisor(supervisor: Process) -> Self {
         let warden = supervisor.only_child();
         Self { supervisor, warden, engine: warden.only_child() }
     }
@@ -69,15 +69,23 @@ impl Process {
     }
 
     pub fn signal(self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_raw(self.0 as i32).unwrap(), signal).unwrap();
+        assert!(self.try_signal(signal), "{self:?} is gone");
+    }
+
+    pub fn try_signal(self, signal: Signal) -> bool {
+        rustix::process::kill_process(Pid::from_raw(self.0 as i32).unwrap(), signal).is_ok()
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .map(Self)
     }
 
     pub fn children(self) -> Vec<Self> {
-        let all = fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        all.map(Self).filter(|process| process.status("PPid") == self.0.to_string()).collect()
+        Self::all().filter(|process| process.status("PPid") == self.0.to_string()).collect()
     }
 
     /// Whether each text is anywhere in its writable memory.

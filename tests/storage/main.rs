@@ -1,4 +1,7 @@
-//! Images, change sets and volumes, from the command line.
+//! Images, change sets, volumes, detached sandboxes and snapshots, from the command line.
+
+mod detached;
 
 mod images;
 mod review;
+mod snapshots;

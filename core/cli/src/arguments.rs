@@ -19,6 +19,8 @@ pub enum Subcommand {
                             126 if the command cannot be run, 127 if it is not found, 128+N after signal N."
     )]
     Run(Box<Run>),
+    #[command(flatten)]
+    Detached(crate::detached::Detached),
     /// Show what a sandbox changed in its workspace; by default, this folder's newest change set
     Diff {
         #[arg(value_name = "[ID] [PATH]")]
@@ -61,8 +63,13 @@ pub enum Subcommand {
     /// Keep files from one sandbox to the next; mount one with `-v NAME:/PATH:rw`
     #[command(subcommand)]
     Volume(Volume),
+    /// Save detached sandboxes, with their memory; start one with `--from`
+    #[command(subcommand)]
+    Snapshot(crate::detached::Snapshot),
     /// Remove images that have no name, the results of setup steps, applied change sets, and leftovers
     Prune,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Subcommand)]
@@ -189,9 +196,21 @@ pub enum Policy {
     },
 }
 
-/// Values stay text here: the library reads them, so that every front end gives the same errors.
 #[derive(Args)]
 pub struct Run {
+    #[command(flatten)]
+    pub settings: Settings,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    pub tty: bool,
+    /// The program and its arguments [default: the image's]
+    #[arg(required_unless_present_any = ["image", "file", "entrypoint"], trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+// Values stay text here: the library reads them, so that every front end gives the same errors.
+#[derive(Args)]
+pub struct Settings {
     /// A policy file; flags add to it
     #[arg(short, long, value_name = "FILE")]
     pub file: Option<PathBuf>,
@@ -204,6 +223,9 @@ pub struct Run {
     /// An OCI reference, oci:DIR[:TAG], an archive, a folder, or this machine's /usr [default: host]
     #[arg(short, long, value_name = "REF")]
     pub image: Option<String>,
+    /// Start from this snapshot, with its settings; flags add to them
+    #[arg(long, value_name = "SNAP")]
+    pub from: Option<String>,
     /// Replace the image's entry point; '' for none
     #[arg(long, value_name = "PROGRAM")]
     pub entrypoint: Option<String>,
@@ -246,9 +268,6 @@ pub struct Run {
     /// Run as this user [default: root]
     #[arg(short, long, value_name = "USER[:GROUP]")]
     pub user: Option<String>,
-    /// Give the command a terminal
-    #[arg(short, long)]
-    pub tty: bool,
     /// CPUs [default in a VM: 1]
     #[arg(long, value_name = "N")]
     pub cpus: Option<u32>,
@@ -273,7 +292,4 @@ pub struct Run {
     /// Rotate the log at this size [default: 32M]
     #[arg(long, value_name = "SIZE")]
     pub log_size: Option<String>,
-    /// The program and its arguments [default: the image's]
-    #[arg(required_unless_present_any = ["image", "file", "entrypoint"], trailing_var_arg = true)]
-    pub command: Vec<OsString>,
 }

@@ -15,6 +15,8 @@ use crate::report;
 
 /// How long output may stay unread after a signal has ended the command.
 const STALL_LIMIT: Duration = Duration::from_secs(2);
+/// Ctrl-].
+const LEAVING_KEY: u8 = 0x1d;
 
 /// Runs the command, and gives the status to exit with.
 pub async fn run(
@@ -27,29 +29,67 @@ pub async fn run(
         command = command.terminal(terminal_size());
     }
     let mut process = sandbox.spawn(command).await?;
-    let raw_mode = on_terminal
-        .then(RawMode::enter)
-        .transpose()
-        .map_err(|error| Error::io("set up the terminal", error))?;
+    let raw_mode = raw_mode(on_terminal)?;
     if let Some(stdin) = process.stdin() {
-        tokio::spawn(pass_input(stdin));
+        tokio::spawn(pass_input(stdin, false));
     }
     let control = process.control();
     let status = tokio::select! {
-        status = pass_output(&mut process) => status?,
+        status = pass_output(&mut process, true) => status?,
         signal = pass_notices(notices, &control) => return Ok(128 + signal),
     };
     drop(raw_mode);
+    Ok(conclude(&status))
+}
+
+/// Stands in for a background process until it ends, or until a signal or [`LEAVING_KEY`] leaves it running.
+pub async fn join(mut process: Process, on_terminal: bool, notices: &mut Notices) -> Result<u8> {
+    let (raw_mode, control) = (raw_mode(on_terminal)?, process.control());
+    let (stdin, is_raw) = (process.stdin(), raw_mode.is_some());
+    let key = async {
+        if !(if let Some(stdin) = stdin { pass_input(stdin, is_raw).await } else { false }) {
+            std::future::pending().await
+        }
+    };
+    let signal = async {
+        loop {
+            if is_raw {
+                control.resize(terminal_size());
+            }
+            if let Notice::Signal(signal) = notices.next().await {
+                return signal;
+            }
+        }
+    };
+    let ended = tokio::select! {
+        status = pass_output(&mut process, false) => Ok(status?),
+        () = key => Err(0),
+        signal = signal => Err(128 + signal),
+    };
+    drop(raw_mode);
+    Ok(ended
+        .map(|status| conclude(&status))
+        .inspect_err(|_| report::say("left it running"))
+        .unwrap_or_else(|code| code))
+}
+
+fn raw_mode(on_terminal: bool) -> Result<Option<RawMode>> {
+    let entered = on_terminal.then(RawMode::enter).transpose();
+    entered.map(Option::flatten).map_err(|error| Error::io("set up the terminal", error))
+}
+
+fn conclude(status: &ExitStatus) -> u8 {
     if let Some(error) = status.out_of_memory() {
         report::failure(error);
     }
     if status.timed_out() {
         report::say("the command timed out, and was killed");
     }
-    Ok(status.code())
+    status.code()
 }
 
-async fn pass_input(mut stdin: Stdin) {
+/// Says whether it ended at the leaving key.
+async fn pass_input(mut stdin: Stdin, may_leave: bool) -> bool {
     let (sender, mut pieces) = mpsc::channel(2);
     std::thread::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
@@ -57,12 +97,17 @@ async fn pass_input(mut stdin: Stdin) {
             && sender.blocking_send(buffer[..read].to_vec()).is_ok()
         {}
     });
-    while let Some(piece) = pieces.recv().await
-        && stdin.write_all(&piece).await.is_ok()
-    {}
+    while let Some(piece) = pieces.recv().await {
+        let key = piece.iter().position(|byte| may_leave && *byte == LEAVING_KEY);
+        if stdin.write_all(&piece[..key.unwrap_or(piece.len())]).await.is_err() || key.is_some() {
+            return key.is_some();
+        }
+    }
+    false
 }
 
-async fn pass_output(process: &mut Process) -> Result<ExitStatus> {
+/// Only a command that `is_ours` is told that nobody reads it.
+pub async fn pass_output(process: &mut Process, is_ours: bool) -> Result<ExitStatus> {
     loop {
         let (channel, bytes) = match process.next().await? {
             Event::Stdout(bytes) => (Channel::Stdout, bytes),
@@ -73,7 +118,7 @@ async fn pass_output(process: &mut Process) -> Result<ExitStatus> {
             tokio::task::spawn_blocking(move || terminal::write_output(channel == Channel::Stderr, &bytes));
         match write.await.unwrap_or_else(|error| Err(error.into())) {
             Ok(()) => {}
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Err(error) if is_ours && error.kind() == io::ErrorKind::BrokenPipe => {
                 process.control().close_output(channel)
             }
             Err(error) => return Err(Error::io("write the command's output", error)),
@@ -102,6 +147,6 @@ async fn pass_notices(notices: &mut Notices, control: &Control) -> u8 {
     }
 }
 
-fn terminal_size() -> TerminalSize {
+pub fn terminal_size() -> TerminalSize {
     terminal::size().map(|(rows, columns)| TerminalSize { rows, columns }).unwrap_or_default()
 }

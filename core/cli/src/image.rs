@@ -53,7 +53,10 @@ pub fn volume(arguments: Volume) -> Result<()> {
 }
 
 pub fn prune() -> Result<()> {
-    let freed = Images::default().prune()? + cloche::ChangeSets::open()?.prune()?;
+    let freed = cloche::Sandboxes::prune()?
+        + cloche::Snapshots::prune()?
+        + Images::default().prune()?
+        + cloche::ChangeSets::open()?.prune()?;
     report::say(format_args!("freed {}", HumanBytes(freed)));
     Ok(())
 }

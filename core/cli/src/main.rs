@@ -3,6 +3,7 @@
 
 mod arguments;
 mod attach;
+mod detached;
 mod doctor;
 mod image;
 mod policy;
@@ -16,7 +17,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::process::exit;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use cloche::Error;
 use cloche_protocol::control::SUPERVISOR_ARGUMENT;
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -39,6 +40,11 @@ fn main() {
             block_on(cloche_supervisor::supervise(owner))?.map(|()| 0)
         }),
         Some(cloche::runtime::DESCRIBE_ARGUMENT) => setup::describe(),
+        // SAFETY: as above.
+        Some(cloche_protocol::detached::ARGUMENT) => unsafe {
+            cloche_platform::supervisor::prepare().and_then(|()| cloche_platform::detached::leave_creator())
+        }
+        .and_then(|()| block_on(cloche_supervisor::supervise_detached())?.map(|()| 0)),
         _ => command_line(),
     };
     exit(status.unwrap_or_else(|error| report::failure(&Error::io("go on", error))).into());
@@ -48,16 +54,25 @@ fn command_line() -> io::Result<u8> {
     let status = |result: cloche::Result<()>| result.map_or_else(|error| report::failure(&error), |()| 0);
     match Arguments::try_parse() {
         Ok(Arguments { subcommand: Subcommand::Run(arguments) }) => block_on(run::run(*arguments)),
+        Ok(Arguments { subcommand: Subcommand::Detached(command) }) => block_on(detached::detached(command)),
+        Ok(Arguments { subcommand: Subcommand::Snapshot(command) }) => {
+            block_on(detached::snapshot(command)).map(status)
+        }
+        Ok(Arguments { subcommand: Subcommand::Completions { shell } }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "cloche", &mut script);
+            Ok(status(report::data(&String::from_utf8_lossy(&script))))
+        }
         Ok(Arguments { subcommand: Subcommand::Doctor { json } }) => block_on(doctor::doctor(json)),
         Ok(Arguments { subcommand: Subcommand::Policy(arguments) }) => Ok(policy::policy(arguments)),
         Ok(Arguments { subcommand: Subcommand::Secret(arguments) }) => Ok(status(secret::secret(arguments))),
         Ok(Arguments { subcommand: Subcommand::Image(arguments) }) => Ok(status(image::image(arguments))),
         Ok(Arguments { subcommand: Subcommand::Volume(arguments) }) => Ok(status(image::volume(arguments))),
         Ok(Arguments { subcommand: Subcommand::Diff { words, color } }) => {
-            Ok(status(review::diff(&words, &color)))
+            block_on(review::diff(&words, &color)).map(status)
         }
         Ok(Arguments { subcommand: Subcommand::Apply { words, undo } }) => {
-            Ok(review::apply(&words, undo).unwrap_or_else(|error| report::failure(&error)))
+            Ok(block_on(review::apply(&words, undo))?.unwrap_or_else(|error| report::failure(&error)))
         }
         Ok(Arguments { subcommand: Subcommand::Changes(arguments) }) => {
             Ok(status(review::changes(arguments)))

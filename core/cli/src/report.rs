@@ -30,15 +30,25 @@ pub fn failure(error: &Error) -> u8 {
     }
 }
 
-pub fn denials(denials: &[Denial]) {
+pub fn port(port: &cloche::PublishedPort) {
+    say(format_args!("the guest's port {} is at {}", port.guest, port.host));
+}
+
+/// `sandbox` is the name of a detached one.
+pub fn denials(denials: &[Denial], sandbox: Option<&str>) {
+    let remedy = |flags: String| match (sandbox, flags.strip_prefix("--allow ")) {
+        (Some(name), Some(rules)) => format!("cloche allow {name} {}", rules.replace(" --allow ", " ")),
+        _ => flags,
+    };
     for denial in denials.iter().take(DENIALS_SHOWN) {
-        match denial.allowing_flag() {
+        match denial.allowing_flag().map(remedy) {
             Some(flag) => say(format_args!("denied {denial}; to allow it: {flag}")),
             None => say(format_args!("denied {denial}")),
         }
     }
     if denials.len() > DENIALS_SHOWN {
-        say("more was denied; see it with `--log FILE`");
+        let way = sandbox.map_or("--log FILE".into(), |name| format!("cloche log {name}"));
+        say(format_args!("more was denied; see it with `{way}`"));
     }
 }
 

@@ -3,23 +3,25 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use cloche::{Applied, ChangeSet, ChangeSets, Error, PathChange, Result, Standing};
+use cloche::{
+    Applied, ChangeSet, ChangeSets, Error, ErrorCode, PathChange, Result, Sandboxes, Standing, StoredSandbox,
+};
 
 use crate::arguments::Changes;
 use crate::report;
 
 const NAMED: usize = 20;
 
-pub fn diff(words: &[PathBuf], colour: &str) -> Result<()> {
+pub async fn diff(words: &[PathBuf], colour: &str) -> Result<()> {
     let is_coloured = colour == "always"
         || (colour == "auto" && std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none());
-    let (set, paths) = choose(words)?;
+    let Some((set, paths)) = choose(words, true).await? else { return Ok(()) };
     set.diff(&paths, is_coloured, report::data)
 }
 
 /// Gives 1 if a path had changed on the host.
-pub fn apply(words: &[PathBuf], undoes: bool) -> Result<u8> {
-    let (set, paths) = choose(words)?;
+pub async fn apply(words: &[PathBuf], undoes: bool) -> Result<u8> {
+    let Some((set, paths)) = choose(words, false).await? else { return Ok(0) };
     let applied = if undoes { set.undo(&paths) } else { cloche::apply(&set, &paths) }?;
     if !undoes {
         left_out(&applied.left_out);
@@ -116,15 +118,31 @@ fn left_out(changes: &[PathChange]) {
 }
 
 /// `[ID] [PATH…]`. A path begins here if this is in the workspace, else at its root.
-fn choose(words: &[PathBuf]) -> Result<(ChangeSet, Vec<PathBuf>)> {
+/// The id may be a sandbox's name. Unless `is_fresh`, that means what its last `diff` showed.
+async fn choose(words: &[PathBuf], is_fresh: bool) -> Result<Option<(ChangeSet, Vec<PathBuf>)>> {
     let (sets, here) = (
         ChangeSets::open()?,
         std::env::current_dir().map_err(|error| Error::io("find the working directory", error))?,
     );
     let is_id = |word: &&str| word.len() == 12 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let (set, paths) = match words.first().and_then(|word| word.to_str()).filter(is_id) {
-        Some(id) => (sets.get(id)?, &words[1..]),
-        None => (sets.newest_for(&here)?, words),
+    let first = words.first().and_then(|word| word.to_str());
+    let sandbox = Sandboxes::inspect(first.unwrap_or_default()).await.ok();
+    let (set, paths) = match (sandbox, first.filter(is_id)) {
+        (Some(StoredSandbox { change_set: Some(id), .. }), _) if !is_fresh => (sets.get(&id)?, &words[1..]),
+        (Some(StoredSandbox { name, .. }), _) if !is_fresh => {
+            let message = format!("no changes have been taken from the sandbox `{name}`");
+            return Err(Error::new(
+                ErrorCode::InvalidArgument,
+                message,
+                format!("look at them first: `cloche diff {name}`"),
+            ));
+        }
+        (Some(StoredSandbox { name, .. }), _) => match Sandboxes::changes(&name).await? {
+            Some(set) => (set, &words[1..]),
+            None => return Ok(None),
+        },
+        (None, Some(id)) => (sets.get(id)?, &words[1..]),
+        (None, None) => (sets.newest_for(&here)?, words),
     };
     let start = if here.starts_with(&set.workspace) { &here } else { &set.workspace };
     let relative = |path: &PathBuf| {
@@ -136,7 +154,7 @@ fn choose(words: &[PathBuf]) -> Result<(ChangeSet, Vec<PathBuf>)> {
         whole.strip_prefix(&set.workspace).map_or(path.clone(), Into::into)
     };
     let paths = paths.iter().map(relative).collect();
-    Ok((set, paths))
+    Ok(Some((set, paths)))
 }
 
 fn count(changes: usize) -> String {

@@ -1,5 +1,6 @@
 //! `cloche run`.
 
+use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 
 use cloche::units::{parse_duration, parse_mebibytes};
@@ -7,7 +8,7 @@ use cloche::{Error, ErrorCode, Mount, PolicyFile, Result, Sandbox, SandboxBuilde
 use cloche_platform::machine::{from_guest_bytes, guest_bytes};
 use cloche_platform::terminal::{Notice, Notices};
 
-use crate::arguments::Run;
+use crate::arguments::{Run, Settings};
 use crate::image::Steps;
 use crate::{attach, report};
 
@@ -17,11 +18,10 @@ pub async fn run(arguments: Run) -> u8 {
 
 async fn try_run(arguments: Run) -> Result<u8> {
     let mut notices = Notices::watch().map_err(|error| Error::io("watch for signals", error))?;
-    let file = arguments.file.as_ref().map(PolicyFile::load).transpose()?;
-    let on_terminal = arguments.tty || file.as_ref().is_some_and(PolicyFile::tty);
-    let base = file.map_or_else(Sandbox::builder, PolicyFile::into_builder);
+    let (builder, file_wants_terminal) = builder(&arguments.settings)?;
+    let on_terminal = arguments.tty || file_wants_terminal;
     let steps = Steps::default();
-    let mut creating = Box::pin(with_flags(base, &arguments)?.on_progress(steps.observer()).create());
+    let mut creating = Box::pin(builder.on_progress(steps.observer()).create());
     let mut sandbox = loop {
         tokio::select! {
             sandbox = &mut creating => {
@@ -36,18 +36,14 @@ async fn try_run(arguments: Run) -> Result<u8> {
     };
     sandbox.info().notices.iter().for_each(report::say);
     // The user knows the ports that they named.
-    for port in
-        sandbox.info().ports.iter().filter(|port| {
-            !arguments.publish.iter().any(|asked| asked.contains(&port.host.port().to_string()))
-        })
-    {
-        report::say(format_args!("the guest's port {} is at {}", port.guest, port.host));
-    }
+    let is_named =
+        |port: u16| arguments.settings.publish.iter().any(|asked| asked.contains(&port.to_string()));
+    sandbox.info().ports.iter().filter(|port| !is_named(port.host.port())).for_each(report::port);
 
     let command = sandbox.image_command(&arguments.command).stdin_piped();
     let ended = attach::run(&sandbox, command, on_terminal, &mut notices).await;
     let closed = sandbox.close().await;
-    report::denials(&sandbox.denials());
+    report::denials(&sandbox.denials(), None);
     report::warnings(&sandbox.warnings());
     report::protected_changes(sandbox.protected_changes());
     sandbox.change_set().map(crate::review::summarise).transpose()?;
@@ -55,8 +51,13 @@ async fn try_run(arguments: Run) -> Result<u8> {
     closed.map(|()| status)
 }
 
-fn with_flags(mut builder: SandboxBuilder, arguments: &Run) -> Result<SandboxBuilder> {
+/// Also says whether the policy file asks for a terminal.
+pub fn builder(arguments: &Settings) -> Result<(SandboxBuilder, bool)> {
+    let file = arguments.file.as_ref().map(PolicyFile::load).transpose()?;
+    let wants_terminal = file.as_ref().is_some_and(PolicyFile::tty);
+    let mut builder = file.map_or_else(Sandbox::builder, PolicyFile::into_builder);
     builder = arguments.image.iter().fold(builder, SandboxBuilder::image);
+    builder = arguments.from.iter().fold(builder, SandboxBuilder::from_snapshot);
     builder = arguments.allow.iter().fold(builder, SandboxBuilder::allow);
     builder = arguments.deny.iter().fold(builder, SandboxBuilder::deny);
     builder = arguments.secret.iter().map(|text| Secret::parse(text)).fold(builder, SandboxBuilder::secret);
@@ -104,18 +105,22 @@ fn with_flags(mut builder: SandboxBuilder, arguments: &Run) -> Result<SandboxBui
         builder = builder.resolve(name, address);
     }
     for text in &arguments.env {
-        let bytes = guest_bytes(text);
-        builder = match bytes.iter().position(|byte| *byte == b'=') {
-            Some(at) => {
-                builder.env(String::from_utf8_lossy(&bytes[..at]), from_guest_bytes(&bytes[at + 1..]))
-            }
-            None => builder.pass_env(text.to_string_lossy()),
+        builder = match variable(text) {
+            (name, Some(value)) => builder.env(name, value),
+            (name, None) => builder.pass_env(name),
         };
     }
-    Ok(builder)
+    Ok((builder, wants_terminal))
 }
 
-fn of_flag<T>(flag: &str, result: Result<T>) -> Result<T> {
+/// Reads `NAME[=VALUE]`.
+pub fn variable(text: &OsStr) -> (String, Option<OsString>) {
+    let bytes = guest_bytes(text);
+    let mut parts = bytes.splitn(2, |byte| *byte == b'=');
+    (String::from_utf8_lossy(parts.next().unwrap_or_default()).into(), parts.next().map(from_guest_bytes))
+}
+
+pub fn of_flag<T>(flag: &str, result: Result<T>) -> Result<T> {
     result.map_err(|error| Error::new(error.code(), format!("{flag}: {error}"), error.hint()))
 }
 

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::command::Defaults;
+use crate::detached::{self, Detached, Inherited};
 use crate::images::{self, Chosen, Observer};
 use crate::network::Network;
 use crate::proxy::ProxyUrl;
+use crate::settings::Settings;
 use crate::{Engine, Images, Mount, Progress, Result, Sandbox, Secret, SetupStep, Workspace, blocking};
 
 /// A sandbox's settings. With none, it has its image and nothing else: no network, no folder, no
@@ -34,6 +36,9 @@ pub struct SandboxBuilder {
     pub(crate) log: Option<PathBuf>,
     pub(crate) log_size_mib: Option<u32>,
     pub(crate) guest_timeout: Option<Duration>,
+    pub(crate) detached: Detached,
+    pub(crate) snapshot: Option<String>,
+    pub(crate) inherited: Inherited,
 }
 
 impl SandboxBuilder {
@@ -223,17 +228,29 @@ impl SandboxBuilder {
     /// Checks the settings, boots the guest, and returns once it can run commands.
     #[tracing::instrument(skip_all)]
     pub async fn create(self) -> Result<Sandbox> {
+        self.detached.check()?;
+        if let Some(name) = self.snapshot.clone() {
+            return Box::pin(crate::snapshots::create_from(name, self)).await;
+        } else if self.detached.is_on {
+            return Box::pin(detached::create(self, None)).await;
+        }
+        let (settings, image) = self.prepare().await?;
+        Sandbox::start(blocking(|| settings.on_image(image)).await??).await
+    }
+
+    /// Checks the settings, and gets the image ready.
+    pub(crate) async fn prepare(self) -> Result<(Settings, Option<Chosen>)> {
         let task = self.clone();
         let settings = blocking(|| self.into_settings()).await??;
         let Some(source) = task.image.clone().filter(|image| image != images::HOST) else {
-            return Sandbox::start(blocking(|| settings.on_image(None)).await??).await;
+            return Ok((settings, None));
         };
         let images = Images { network: task.network.clone(), observer: task.observer.clone() };
         let mut image = blocking(move || images.get(&source)).await??;
         for step in &task.setup {
             image = step.apply(image, &task, &settings.spec).await?;
         }
-        Sandbox::start(blocking(|| settings.on_image(Some(image))).await??).await
+        Ok((settings, Some(image)))
     }
 
     pub(crate) async fn create_on(self, image: Chosen) -> Result<Sandbox> {

@@ -22,6 +22,7 @@ pub struct Command {
     overrides: Defaults,
     terminal: Option<TerminalSize>,
     pub(crate) task: Option<FileTask>,
+    pub(crate) background: Option<String>,
     pub(crate) input: Input,
     pub(crate) output_limit: usize,
 }
@@ -50,6 +51,7 @@ impl Command {
             overrides: Defaults::default(),
             terminal: None,
             task: None,
+            background: None,
             input: Input::Nothing,
             output_limit: 64 << 20,
         }
@@ -105,6 +107,14 @@ impl Command {
         self
     }
 
+    /// In a detached sandbox, makes it outlive this client, to be [attached](crate::Sandbox::attach) to by this
+    /// name; for an empty one, it gets a number. Dropping its `Process` or its `Stdin` then ends nothing, it never
+    /// waits for a reader, and the sandbox's time limit does not apply.
+    pub fn background(mut self, name: impl Into<String>) -> Self {
+        self.background = Some(name.into());
+        self
+    }
+
     /// The most output that is collected, by default 64 MiB. Past it the command is killed, and the
     /// result is an error. Streamed output has no limit.
     pub fn output_limit(mut self, bytes: usize) -> Self {
@@ -117,6 +127,8 @@ impl Command {
             return Err(invalid("there is no command to run", "name a program: `cloche run -- PROGRAM`"));
         }
         self.overrides.check()?;
+        let mut name = self.background.iter().filter(|name| !name.is_empty());
+        name.try_for_each(|name| crate::detached::check_name(name, "a process"))?;
         let spec = CommandSpec {
             arguments: self
                 .arguments
@@ -135,7 +147,7 @@ impl Command {
                 .transpose()?,
             terminal: self.terminal,
             stdin: self.input != Input::Nothing,
-            timeout: self.overrides.timeout.or(defaults.timeout),
+            timeout: self.overrides.timeout.or(defaults.timeout.filter(|_| self.background.is_none())),
         };
         check_size(spec.arguments.iter().chain(&spec.directory).map(|text| text.len()), "the arguments")?;
         Ok(spec)

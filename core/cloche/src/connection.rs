@@ -5,8 +5,9 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 
-use cloche_protocol::command::{CommandId, CommandSpec, ToCommand};
+use cloche_protocol::command::{CommandId, ToCommand};
 use cloche_protocol::control::{CommandEvent, FromSupervisor, ToSupervisor};
+use cloche_protocol::detached::{Answer, Question};
 use cloche_protocol::gateway::{Change, Report};
 use cloche_protocol::transport::{Outbox, Reader};
 use cloche_protocol::window::Window;
@@ -35,6 +36,7 @@ struct State {
     decisions: Option<broadcast::Sender<Decision>>,
     /// Those who wait for the answer to a change, in order.
     changes: VecDeque<oneshot::Sender<Result<()>>>,
+    questions: HashMap<u64, oneshot::Sender<Result<Answer>>>,
     /// Why the sandbox is gone, once it is.
     ended: Option<Error>,
 }
@@ -70,6 +72,9 @@ impl Connection {
                 FromSupervisor::Changed(result) => {
                     drop(this.0.state().changes.pop_front().map(|waiter| waiter.send(result)))
                 }
+                FromSupervisor::Answer(number, answer) => {
+                    drop(this.0.state().questions.remove(&number).map(|waiter| waiter.send(answer)))
+                }
                 FromSupervisor::Report(report) => this.0.state().take(report),
                 FromSupervisor::Ended(error) => this.0.end(error),
                 FromSupervisor::Ready(_) => {}
@@ -77,9 +82,10 @@ impl Connection {
         }
     }
 
+    /// `opening` makes the first message of the new id's stream.
     pub fn start(
         &self,
-        spec: CommandSpec,
+        opening: impl FnOnce(CommandId) -> ToSupervisor,
         stopped: &Stopped,
     ) -> Result<(CommandId, mpsc::UnboundedReceiver<CommandEvent>)> {
         let mut state = self.state();
@@ -91,8 +97,25 @@ impl Connection {
         state
             .streams
             .insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: stopped.clone() });
-        self.send(id, ToCommand::Start(spec.into()));
+        self.outbox.send(&opening(id));
         Ok((id, receiver))
+    }
+
+    pub fn leave(&self, id: CommandId) {
+        self.state().streams.remove(&id);
+        self.outbox.send(&ToSupervisor::Leave(id));
+    }
+
+    pub async fn ask(&self, question: Question) -> Result<Answer> {
+        let (waiter, answer) = oneshot::channel();
+        if let state @ State { ended: None, .. } = &mut *self.state() {
+            state.last_id += 1;
+            state.questions.insert(state.last_id, waiter);
+            self.outbox.send(&ToSupervisor::Ask(state.last_id, question));
+        } else {
+            drop(waiter);
+        }
+        answer.await.unwrap_or_else(|_| Err(self.why_ended()))
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
@@ -148,6 +171,10 @@ impl Connection {
         self.state().warnings.clone()
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.state().ended.is_some()
+    }
+
     /// Why a command's events ran out.
     pub fn why_ended(&self) -> Error {
         self.state().ended.clone().unwrap_or_else(closed)
@@ -162,6 +189,7 @@ impl Connection {
         }
         state.streams.clear();
         state.changes.clear();
+        state.questions.clear();
     }
 
     fn deliver(&self, id: CommandId, event: CommandEvent) {

@@ -176,10 +176,12 @@ impl Files<'_> {
     pub(crate) async fn changes<T: Send + 'static>(
         &self,
         root: &Path,
+        ends_commands: bool,
         limit: Duration,
         read: impl FnOnce(Receiving) -> T + Send + 'static,
     ) -> Result<T> {
-        let command = self.command(FileTask::Changes, root.as_os_str()).timeout(limit);
+        let task = if ends_commands { FileTask::Changes } else { FileTask::ChangesSoFar };
+        let command = self.command(task, root.as_os_str()).timeout(limit);
         Task {
             process: self.sandbox.spawn(command).await?,
             what: format!("read the changes to {}", quoted(root)),
@@ -199,6 +201,12 @@ impl Files<'_> {
 
     pub(crate) async fn make_executable(&self, path: impl AsRef<OsStr>) -> Result<()> {
         self.collect(FileTask::MakeExecutable, "change the mode of", path.as_ref()).await.map(drop)
+    }
+
+    /// Ends every command, gently at first.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        let command = self.command(FileTask::Settle, "/".as_ref()).timeout(Duration::from_secs(600));
+        self.sandbox.exec(command).await.map(drop)
     }
 
     async fn collect(&self, task: FileTask, verb: &str, path: &OsStr) -> Result<Vec<u8>> {

@@ -31,7 +31,8 @@ pub struct Workspace {
     pub(crate) hide: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Mode {
     Review,
     ReadOnly,

@@ -115,9 +115,30 @@ impl Images {
 }
 
 impl Settings {
-    /// Completes the settings with their image, or else `host`. It may unpack the image, and so block.
-    pub(crate) fn on_image(mut self, image: Option<Chosen>) -> Result<Self> {
-        let config = image.as_ref().map(|image| &image.config);
+    /// Completes the settings with their image, or else `host`, and any copy of a workspace. It blocks.
+    pub(crate) fn on_image(self, image: Option<Chosen>) -> Result<Self> {
+        let settings = self.with_image(image)?;
+        let Some((review, _)) = &settings.review else { return Ok(settings) };
+        let copy = review.copy(settings.spec.owner)?;
+        settings.on_copy(copy)
+    }
+
+    /// After this, the user who will own the workspace's copy is known. It may unpack the image.
+    pub(crate) fn with_image(self, image: Option<Chosen>) -> Result<Self> {
+        let files = |files: &Image| {
+            if self.spec.engine == Some(Engine::Process) { files.tree() } else { Ok(files.disk()) }
+        };
+        let root = image
+            .as_ref()
+            .map(|image| files(&image.files).map(|files| (files, &image.config)))
+            .transpose()?;
+        let settings = self.with_root(root)?;
+        Ok(Self { image, ..settings })
+    }
+
+    /// The same, given the image's files in the engine's form.
+    pub(crate) fn with_root(mut self, root: Option<(PathBuf, &Config)>) -> Result<Self> {
+        let config = root.as_ref().map(|(_, config)| *config);
         let own =
             config.iter().flat_map(|config| &config.env).filter(|(name, _)| !host::is_about_trust(name));
         let mut env: Vec<(String, OsString)> =
@@ -144,15 +165,14 @@ impl Settings {
             config.map_or_else(|| host::user(user), |config| User::find(user, &config.passwd, &config.group))
         });
         (self.spec.owner, self.defaults.user) = (found.map_or((0, 0), |user| (user.uid, user.gid)), user);
-        if let Some(Chosen { files, config }) = &image {
-            let files = if self.spec.engine == Some(Engine::Process) { files.tree()? } else { files.disk() };
+        if let Some((files, config)) = root {
             let working_dir =
                 config.working_dir.as_ref().map(|path| format!("/{}", path.trim_start_matches('/')));
             self.defaults.directory.get_or_insert(working_dir.as_deref().unwrap_or("/").into());
             let trust = config.env.iter().filter(|(name, _)| host::is_about_trust(name)).cloned().collect();
             self.spec.image = Some(ImageSpec { files, working_dir, trust });
         }
-        Self { image, ..self }.with_copy()
+        Ok(Self { config: config.cloned(), ..self })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use cloche_protocol::command::{CommandId, CommandSpec, Exit, ToCommand};
-use cloche_protocol::control::CommandEvent;
+use cloche_protocol::control::{CommandEvent, ToSupervisor};
 use cloche_protocol::window::Owed;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -64,6 +64,7 @@ pub struct Control {
     connection: Arc<Connection>,
     id: CommandId,
     stopped: Stopped,
+    is_background: bool,
 }
 
 /// A command's input. Writes wait while the command does not read. Dropping it closes it.
@@ -140,9 +141,27 @@ impl Process {
         spec: CommandSpec,
         command: Command,
     ) -> Result<Self> {
+        let name = command.background.clone();
+        let opening = |id| match name {
+            Some(name) => ToSupervisor::Background(id, name, spec.into()),
+            None => ToSupervisor::Command(id, ToCommand::Start(spec.into())),
+        };
+        Self::open(connection, opening, command).await
+    }
+
+    pub(crate) async fn attach(connection: Arc<Connection>, name: &str) -> Result<Self> {
+        let command = Command::new([name]).background(name).stdin_piped();
+        Self::open(connection, |id| ToSupervisor::Attach(id, name.into()), command).await
+    }
+
+    async fn open(
+        connection: Arc<Connection>,
+        opening: impl FnOnce(CommandId) -> ToSupervisor,
+        command: Command,
+    ) -> Result<Self> {
         let stopped = Stopped::default();
-        let (id, events) = connection.start(spec, &stopped)?;
-        let control = Control { connection, id, stopped };
+        let (id, events) = connection.start(opening, &stopped)?;
+        let control = Control { connection, id, stopped, is_background: command.background.is_some() };
         let stdin = || Stdin(Some(control.clone()));
         let stdin = match command.input {
             Input::Nothing => None,
@@ -150,7 +169,7 @@ impl Process {
             Input::Bytes(bytes) => {
                 let mut stdin = stdin();
                 // A command need not read all its input.
-                tokio::spawn(async move { drop(stdin.write_all(&bytes).await) });
+                tokio::spawn(async move { drop((stdin.write_all(&bytes).await, stdin.shutdown().await)) });
                 None
             }
         };
@@ -181,7 +200,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if self.status.is_none() {
+        if self.control.is_background {
+            self.control.connection.leave(self.control.id);
+        } else if self.status.is_none() {
             self.control.kill();
             self.control.close_output(Channel::Stdout);
             self.control.close_output(Channel::Stderr);
@@ -304,6 +325,7 @@ impl AsyncWrite for Stdin {
 
 impl Drop for Stdin {
     fn drop(&mut self) {
+        self.0.take_if(|control| control.is_background);
         self.close();
     }
 }

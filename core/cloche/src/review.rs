@@ -18,15 +18,22 @@ const TIME_LIMIT: Duration = Duration::from_secs(1800);
 pub(crate) struct UnderReview {
     pub review: Review,
     pub copy: Copy,
+    /// The change sets that were taken from it before, the oldest first.
+    pub earlier: Vec<ChangeSet>,
 }
 
 impl UnderReview {
-    /// It ends every command in the guest. The files are kept even if the commits cannot be.
-    pub async fn collect(self, sandbox: &Sandbox) -> (Option<ChangeSet>, Result<()>) {
-        let (root, id) = (self.review.root().to_owned(), sandbox.info().id.clone());
-        let collect = move |mut stream| self.review.collect(&self.copy, &mut stream);
+    /// The last time, it ends every command in the guest. The files are kept even if the commits cannot be.
+    pub async fn collect(
+        self,
+        sandbox: &Sandbox,
+        id: String,
+        is_last: bool,
+    ) -> (Option<ChangeSet>, Result<()>) {
+        let root = self.review.root().to_owned();
+        let collect = move |mut stream| self.review.collect(&self.copy, &self.earlier, &mut stream);
         let mut collected =
-            match sandbox.files().user("0").changes(&root, TIME_LIMIT, collect).await.flatten() {
+            match sandbox.files().user("0").changes(&root, is_last, TIME_LIMIT, collect).await.flatten() {
                 Ok(collected) => collected,
                 Err(error) => return (None, Err(error)),
             };

@@ -3,36 +3,37 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cloche_image::Config;
+use cloche_platform::detached::Line;
 use cloche_platform::supervisor;
-use cloche_protocol::control::{FromSupervisor, SUPERVISOR_ARGUMENT};
-use cloche_protocol::frame::HOST_LIMIT;
+use cloche_protocol::control::SUPERVISOR_ARGUMENT;
+use cloche_protocol::detached::Question;
 use cloche_protocol::gateway::Change;
 use cloche_protocol::secret::Value;
-use cloche_protocol::transport::{self, Outbox, Reader};
-use cloche_protocol::{Hello, VERSION};
 use cloche_workspace::Baseline;
 use cloche_workspace::review::{ChangeSet, Copy, Review};
 use tokio::task::JoinHandle;
 
 use crate::code::Contexts;
 use crate::command::Defaults;
-use crate::connection::{self, Connection, supervisor_lost};
+use crate::connection::{self, Connection};
+use crate::detached::{Place, Record, Verb};
 use crate::images::Chosen;
+use crate::link::{Link, supervisor_command};
 use crate::programs::Reach;
 use crate::review::UnderReview;
 use crate::settings::Settings;
 use crate::volumes::Lease;
 use crate::{
-    Code, CodeResult, Command, Decisions, Denial, Error, Files, Language, Output, Process, ProtectedChange,
-    Result, SandboxBuilder, SandboxInfo, Secret, Warning, blocking, network,
+    Code, CodeResult, Command, Decisions, Denial, Error, ErrorCode, Files, Language, Output, Process,
+    ProtectedChange, PublishedPort, Result, SandboxBuilder, SandboxInfo, Secret, Warning, blocking,
 };
 
 /// How long a supervisor gets to end by itself before it is killed.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
-/// The supervisor gets no other variable of its owner's.
-const INHERITED: [&str; 4] = ["PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "CLOCHE_LOG"];
 
-/// A running guest. Dropping it ends the guest and its commands, and leaves nothing behind.
+/// A running guest. Dropping it ends the guest and its commands, and leaves nothing behind; unless it is
+/// [detached](SandboxBuilder::detach), when only the commands that this handle started end.
 pub struct Sandbox {
     info: SandboxInfo,
     defaults: Defaults,
@@ -44,13 +45,20 @@ pub struct Sandbox {
     baseline: Option<Baseline>,
     protected_changes: Vec<ProtectedChange>,
     reach: Reach,
+    /// It is only held, as are the volumes.
     image: Option<Chosen>,
+    config: Option<Config>,
     entrypoint: Option<Vec<String>>,
     volumes: Vec<Lease>,
     /// A read-only copy is only held.
     copy: Option<Copy>,
     review: Option<Review>,
     change_set: Option<ChangeSet>,
+    /// A detached sandbox's folder, and the link to it until that is closed.
+    place: Option<Place>,
+    line: Option<Line>,
+    /// Until it is closed: its snapshot, its place in a pool.
+    held: Vec<Box<dyn Send + Sync>>,
 }
 
 /// Ends the process when dropped, also if `create` fails or is cancelled.
@@ -72,6 +80,7 @@ impl Sandbox {
     #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
     pub async fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
         let command = command.into();
+        command.background.iter().try_for_each(|_| self.need_detached())?;
         Process::start(self.connection.clone(), command.spec(&self.defaults)?, command).await
     }
 
@@ -90,7 +99,7 @@ impl Sandbox {
 
     /// What `cloche run` runs: the image's entry point, then these arguments or else the image's own command.
     pub fn image_command(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-        let config = self.image.as_ref().map(|image| &image.config);
+        let config = self.config.as_ref();
         let mut arguments: Vec<OsString> =
             arguments.into_iter().map(|argument| argument.as_ref().into()).collect();
         // An image's command is meant for its own entry point.
@@ -108,25 +117,23 @@ impl Sandbox {
 
     /// Allows what a rule matches, from the next request on.
     pub async fn allow(&self, rule: impl AsRef<str>) -> Result<()> {
-        self.connection.change(Change::Allow(network::allow_rule(rule.as_ref())?)).await
+        self.change_rule(Verb::Allow, rule.as_ref()).await
     }
 
     /// Denies what a rule matches, and closes the connections that carry it.
     pub async fn deny(&self, rule: impl AsRef<str>) -> Result<()> {
-        self.connection.change(Change::Deny(rule.as_ref().parse()?)).await
+        self.change_rule(Verb::Deny, rule.as_ref()).await
     }
 
     /// Takes back an allow or a deny rule, and closes the connections that are then denied. It fails
     /// if the sandbox has no such rule.
     pub async fn revoke(&self, rule: impl AsRef<str>) -> Result<()> {
-        self.connection.change(Change::Revoke(rule.as_ref().parse()?)).await
+        self.change_rule(Verb::Revoke, rule.as_ref()).await
     }
 
     /// Adds a secret, whose placeholder is in the next command's environment.
     pub async fn add_secret(&self, secret: Secret) -> Result<()> {
-        let reach = self.reach.clone();
-        let spec = blocking(move || secret.hold_to_ceiling()?.spec(&reach)).await??;
-        self.connection.change(Change::AddSecret(spec.into())).await
+        self.change_by_adding(secret).await
     }
 
     /// Gives a secret another value, from the next request on. Its placeholder stays the same.
@@ -138,7 +145,18 @@ impl Sandbox {
 
     /// Removes a secret, and any rule that it brought. Requests that carry it are ended, and later ones denied.
     pub async fn remove_secret(&self, name: &str) -> Result<()> {
-        self.connection.change(Change::RemoveSecret(name.into())).await
+        self.change_by_removing(name).await
+    }
+
+    /// Makes a port of the guest's reachable on this machine, as [`publish`](SandboxBuilder::publish) does
+    /// at the start. Gives it with the port that was chosen, if 0 was asked for.
+    pub async fn publish(&self, ports: impl AsRef<str>) -> Result<PublishedPort> {
+        self.change_by_publishing(ports.as_ref()).await
+    }
+
+    /// Withdraws what is published on this port of this machine's, and ends its connections.
+    pub async fn unpublish(&self, host_port: u16) -> Result<()> {
+        self.change_by_unpublishing(host_port).await
     }
 
     /// Each line of the decision log from now on, whether or not there is a file.
@@ -174,32 +192,74 @@ impl Sandbox {
     }
 
     /// Keeps the changes to a workspace under review, ends the sandbox, and waits until its processes are gone and its log is complete. It fails
-    /// if the sandbox had failed. Closing it again does nothing more.
+    /// if the sandbox had failed. Closing it again does nothing more. A detached sandbox is only disconnected from.
     #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
     pub async fn close(&mut self) -> Result<()> {
         let mut collected = Ok(());
         if let Some((review, copy)) = self.review.take().and_then(|review| Some((review, self.copy.take()?)))
         {
             let set;
-            (set, collected) = UnderReview { review, copy }.collect(self).await;
+            (set, collected) = UnderReview { review, copy, earlier: Vec::new() }
+                .collect(self, self.info.id.clone(), true)
+                .await;
             self.change_set = set;
+        }
+        if let Some(_line) = self.line.take() {
+            // Its answer says that all before it has arrived.
+            let _ = tokio::time::timeout(SHUTDOWN_LIMIT, self.connection.ask(Question::Processes)).await;
+            self.connection.end(connection::closed());
         }
         self.connection.end(connection::closed());
         self.supervisor.end().await;
         if let Some(listener) = self.listener.take() {
             let _ = listener.await;
         }
-        (self.image, self.volumes, self.copy) = Default::default();
+        (self.image, self.volumes, self.copy, self.held) = Default::default();
         if let Some(baseline) = self.baseline.take() {
             self.protected_changes = blocking(move || baseline.changes()).await?;
         }
         Some(self.connection.why_ended())
-            .filter(|cause| *cause != connection::closed())
+            .filter(|cause| cause.code() != ErrorCode::Closed)
             .map_or(collected, Err)
     }
 
     pub(crate) fn reach(&self) -> &Reach {
         &self.reach
+    }
+
+    pub(crate) fn connection(&self) -> &Arc<Connection> {
+        &self.connection
+    }
+
+    pub(crate) fn hold(&mut self, thing: impl Send + Sync + 'static) {
+        self.held.push(Box::new(thing));
+    }
+
+    pub(crate) fn add_notices(&mut self, notices: Vec<String>) {
+        notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+        self.info.notices.extend(notices);
+    }
+
+    pub(crate) fn place(&self) -> Option<&Place> {
+        self.place.as_ref()
+    }
+
+    pub(crate) async fn on_line(
+        link: Link,
+        line: Line,
+        place: Place,
+        record: &Record,
+        notices: Vec<String>,
+    ) -> Result<Self> {
+        let (user, directory) = (record.user.clone(), record.directory.clone().map(Into::into));
+        let mut sandbox = Self::on(link, notices).await?;
+        sandbox.defaults = Defaults { user, directory, timeout: record.settings.timeout };
+        sandbox.reach = Reach { readable: record.readable.clone(), writable: record.writable.clone() };
+        sandbox.config = record.image.clone().map(|(_, config)| config);
+        sandbox.entrypoint = record.settings.entrypoint.clone();
+        (sandbox.info.name, sandbox.place, sandbox.line) =
+            (Some(place.name.clone()), Some(place), Some(line));
+        Ok(sandbox)
     }
 
     pub(crate) async fn start(settings: Settings) -> Result<Self> {
@@ -211,67 +271,66 @@ impl Sandbox {
             reach,
             notices,
             image,
+            config,
             entrypoint,
             volumes,
             review,
             copy,
         } = settings;
-        let mut command = std::process::Command::new(&spec.runtime.executable);
-        command.arg(SUPERVISOR_ARGUMENT).env_clear();
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        let command = supervisor_command(&spec.runtime, SUPERVISOR_ARGUMENT);
         let (process, control) = supervisor::Process::spawn(command, log)
             .map_err(|error| Error::io("start the supervisor", error))?;
         let mut supervisor = Supervisor(Some(process));
-        let (messages, mut requests) = control.into_split();
-        let mut messages = Reader::new(messages, HOST_LIMIT);
-
         let booted = async {
-            let Hello { protocol } = messages.receive().await.ok().flatten().ok_or_else(supervisor_lost)?;
-            if protocol != VERSION {
-                return Err(Error::version_mismatch("`cloche` executable", protocol));
-            }
-            transport::send(&mut requests, &spec).await.map_err(|_| supervisor_lost())?;
+            let mut link = Link::greet(control).await?;
+            link.send(&spec).await?;
             drop(spec);
-            let mut reports = Vec::new();
-            loop {
-                match messages.receive().await {
-                    Ok(Some(FromSupervisor::Ready(info))) => return Ok((info, reports)),
-                    Ok(Some(FromSupervisor::Report(report))) => reports.push(report),
-                    Ok(Some(FromSupervisor::Ended(error))) => return Err(error),
-                    _ => return Err(supervisor_lost()),
-                }
-            }
+            Self::on(link, notices).await
         };
-        let (mut info, reports) = match booted.await {
+        let mut sandbox = match booted.await {
             Ok(booted) => booted,
             Err(error) => {
                 supervisor.end().await;
                 return Err(error);
             }
         };
+        sandbox.config = config;
+        sandbox.baseline = Some(baseline).filter(|baseline| !baseline.is_empty());
+        sandbox.review = review.filter(|(_, is_writable)| *is_writable).map(|(review, _)| review);
+        (sandbox.supervisor, sandbox.defaults, sandbox.reach) = (supervisor, defaults, reach);
+        (sandbox.image, sandbox.entrypoint, sandbox.volumes, sandbox.copy) =
+            (image, entrypoint, volumes, copy);
+        Ok(sandbox)
+    }
+
+    async fn on(link: Link, notices: Vec<String>) -> Result<Self> {
+        let (mut info, connection, listener) = link.into_ready().await?;
         info.notices.extend(notices);
         for notice in &info.notices {
             tracing::warn!("{notice}");
         }
-        let connection = Connection::new(Outbox::spawn(requests).0, reports);
-        let baseline = Some(baseline).filter(|baseline| !baseline.is_empty());
-        let listener = Some(tokio::spawn(connection.clone().listen(messages)));
+        let (defaults, contexts, baseline, protected_changes, reach, image, config) = Default::default();
+        let (entrypoint, volumes, copy, review, change_set, place, line, held) = Default::default();
         Ok(Self {
             info,
             defaults,
             connection,
-            contexts: Contexts::default(),
-            listener,
-            supervisor,
+            contexts,
+            listener: Some(listener),
+            supervisor: Supervisor(None),
             baseline,
-            protected_changes: Vec::new(),
+            protected_changes,
             reach,
             image,
+            config,
             entrypoint,
             volumes,
             copy,
-            review: review.filter(|(_, is_writable)| *is_writable).map(|(review, _)| review),
-            change_set: None,
+            review,
+            change_set,
+            place,
+            line,
+            held,
         })
     }
 }

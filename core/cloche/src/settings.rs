@@ -36,6 +36,7 @@ pub struct Settings {
     pub reach: Reach,
     pub notices: Vec<String>,
     pub image: Option<Chosen>,
+    pub config: Option<cloche_image::Config>,
     pub entrypoint: Option<Vec<String>>,
     pub volumes: Vec<Lease>,
     /// A workspace that is copied, and whether the guest may change it.
@@ -44,20 +45,22 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Copies the workspace, once the user who will own it is known. It blocks.
-    pub(crate) fn with_copy(mut self) -> Result<Self> {
+    /// Gives the guest this copy of the workspace. It may unpack it, and so block.
+    pub(crate) fn on_copy(self, copy: Copy) -> Result<Self> {
         let Some((review, is_writable)) = &self.review else { return Ok(self) };
-        let mut copy = review.copy(self.spec.owner)?;
+        let place =
+            WorkspaceSetup { path: review.root().to_string_lossy().into(), is_writable: *is_writable };
+        self.with_copy(copy, place)
+    }
+
+    pub(crate) fn with_copy(mut self, mut copy: Copy, place: WorkspaceSetup) -> Result<Self> {
         self.notices.append(&mut copy.notices);
         let disk = (self.spec.engine != Some(Engine::Process)).then(|| copy.disk());
         if disk.is_none() {
             let host = copy.tree()?.to_string_lossy().into();
             self.spec.folders.insert(0, Folder { host, guest: COPY_PATH.into(), ..Folder::default() });
         }
-        self.spec.workspace = Some((
-            WorkspaceSetup { path: review.root().to_string_lossy().into(), is_writable: *is_writable },
-            disk,
-        ));
+        self.spec.workspace = Some((place, disk));
         Ok(Self { copy: Some(copy), ..self })
     }
 }
@@ -92,6 +95,7 @@ impl SandboxBuilder {
         self.hold_to_ceiling(&mut policy, &implied, &reach)?;
         let mut gateway = self.network.gateway(policy, &presets)?;
         gateway.secrets = secret::merged(&self.secrets, &reach)?;
+        self.inherited.apply_to(&mut gateway)?;
 
         let notice =
             |path| format!("also mounted {}, read-only: it is the folder's git repository", quoted(path));
@@ -118,6 +122,8 @@ impl SandboxBuilder {
         gateway.log = path.map(|path| LogSpec { path, size_limit });
         let spec = SandboxSpec {
             owner: (0, 0),
+            kept: None,
+            origin: None,
             image: None,
             workspace: None,
             data_folder: cloche_platform::files::data_folder()
@@ -143,11 +149,19 @@ impl SandboxBuilder {
             reach,
             notices,
             image: None,
+            config: None,
             entrypoint: self.entrypoint,
             review,
             copy: None,
             volumes,
         })
+    }
+
+    /// What its changes are screened by. It reads no secret.
+    pub(crate) fn into_review(self) -> Result<Review> {
+        let (plan, _, own) = self.folders()?;
+        let review = self.review(&own, &plan.folders)?.map(|(review, _)| review);
+        review.ok_or_else(|| invalid("there is no workspace under review", "give the sandbox one"))
     }
 
     fn review(&self, own: &OwnFiles, folders: &[Folder]) -> Result<Option<(Review, bool)>> {
@@ -228,7 +242,7 @@ fn check_machine_policy_is_safe(reach: &Reach) -> Result<()> {
     }
 }
 
-fn engine_from_env() -> Result<Option<Engine>> {
+pub(crate) fn engine_from_env() -> Result<Option<Engine>> {
     let name = std::env::var_os("CLOCHE_ENGINE").filter(|name| !name.is_empty());
     let parse = |name: OsString| name.to_string_lossy().parse();
     name.map(parse)

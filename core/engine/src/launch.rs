@@ -4,11 +4,13 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
 use cloche_platform::engine::{Inherited, inherit};
 use cloche_platform::jail::{self, Cell, Disk, Inmate, Plan};
-use cloche_platform::{Unavailable, disk};
+use cloche_platform::{Unavailable, detached, disk};
 use cloche_protocol::control::Limits;
+use cloche_protocol::detached::{DISK, Kept};
 use cloche_protocol::frame::{self, Decoder, HOST_LIMIT};
 
 use crate::{MachineSpec, engine};
@@ -27,6 +29,7 @@ pub(crate) struct Outside<'a> {
 pub(crate) struct Inside {
     pub agent: OwnedFd,
     pub network: OwnedFd,
+    pub monitor: UnixStream,
     pub cell: Option<Cell>,
     /// The guest's own, the image, and the workspace's copy.
     pub disks: Vec<Disk>,
@@ -57,13 +60,24 @@ pub unsafe fn main() -> io::Result<Infallible> {
 impl Outside<'_> {
     /// `kernel` stays readable inside.
     pub fn enter_jail(self, inmate: Inmate, kernel: Option<&File>) -> io::Result<Inside> {
-        let Inherited { agent, network, mut lifeline } = self.inherited;
-        let disks = if inmate == Inmate::Commands { Ok(Vec::new()) } else { disks(self.spec) };
+        let Inherited { agent, network, monitor, mut lifeline } = self.inherited;
+        // The warden never returns from the jail's making, and so keeps this lock. The engine lets it go.
+        let (disks, _lock) = match self.spec.kept.as_ref().map(|kept| claim(kept, inmate)).transpose() {
+            Ok(lock) if inmate == Inmate::Commands => (Ok(Vec::new()), lock),
+            Ok(lock) => (disks(self.spec), lock),
+            Err(why) => (Err(why), None),
+        };
+        let kept =
+            self.spec.kept.as_ref().filter(|_| inmate == Inmate::Commands).map(|kept| kept.folder.join(DISK));
+        let origin = self.spec.origin.as_ref().filter(|_| inmate == Inmate::Commands && kept.is_none());
+        let earlier = origin.map(|origin| origin.folder.join(DISK));
         let plan = Plan {
             inmate,
             kernel,
             disks: disks.as_deref().unwrap_or_default(),
             image: self.spec.image.as_deref(),
+            kept: kept.as_deref(),
+            earlier: earlier.as_deref(),
             folders: &self.spec.folders,
             owner: self.spec.owner,
             // A VM is its own limit.
@@ -76,12 +90,33 @@ impl Outside<'_> {
         lifeline.write_all(&frame::encode(&entered.as_ref().map(|(confinement, _)| confinement)))?;
         // The report has said why.
         let (Ok((_, cell)), Ok(disks)) = (entered, disks) else { std::process::exit(1) };
-        Ok(Inside { agent, network, cell, disks })
+        Ok(Inside { agent, network, monitor, cell, disks })
     }
 }
 
+fn claim(kept: &Kept, inmate: Inmate) -> Result<File, Unavailable> {
+    let make_folder = || {
+        if kept.is_new && inmate == Inmate::Commands {
+            std::fs::create_dir(kept.folder.join(DISK))
+        } else {
+            Ok(())
+        }
+    };
+    make_folder().and_then(|()| detached::claim_disk(&kept.folder)).map_err(|error| {
+        Unavailable::new(
+            format!("cannot use the disk in {}: {error}", kept.folder.display()),
+            "check that folder, and the room on its disk",
+        )
+    })
+}
+
 fn disks(spec: &MachineSpec) -> Result<Vec<Disk>, Unavailable> {
-    let own = spec.limits.disk_mib.map(|size| disk::create(spec.data_folder.as_deref(), size)).transpose()?;
+    let make = |size| match (&spec.kept, &spec.origin) {
+        (Some(kept), _) => disk::keep(&kept.folder.join(DISK), size, kept.is_new),
+        (None, Some(origin)) => disk::copy(spec.data_folder.as_deref(), &origin.folder.join(DISK)),
+        (None, None) => disk::create(spec.data_folder.as_deref(), size),
+    };
+    let own = spec.limits.disk_mib.map(make).transpose()?;
     let open = |path: &std::path::PathBuf| {
         let unusable = |error| {
             Unavailable::new(

@@ -8,6 +8,7 @@ mod initramfs;
 mod krun;
 pub mod launch;
 mod machine;
+mod monitor;
 mod process;
 mod qemu;
 
@@ -18,7 +19,9 @@ use std::path::PathBuf;
 use cloche_platform::Unavailable;
 use cloche_protocol::agent::ShareKind;
 use cloche_protocol::control::{Engine as Kind, Limits, Runtime};
+use cloche_protocol::detached::Kept;
 use cloche_protocol::folder::Folder;
+use cloche_protocol::snapshot::{MEMORY, Origin};
 use cloche_protocol::{Error, ErrorCode};
 pub use console::Console;
 pub use machine::{Links, Machine};
@@ -34,6 +37,8 @@ pub struct MachineSpec {
     /// For a VM, the disk that holds the workspace's copy.
     pub copy: Option<PathBuf>,
     pub data_folder: Option<PathBuf>,
+    pub kept: Option<Kept>,
+    pub origin: Option<Origin>,
     pub limits: Limits,
     pub folders: Vec<Folder>,
     pub owner: (u32, u32),
@@ -65,6 +70,37 @@ trait Engine {
 }
 
 impl MachineSpec {
+    /// What a saved guest needs to find the same, each after what it is. A change to a VM's devices must
+    /// raise the number in it.
+    pub fn description(&self) -> Vec<(String, String)> {
+        let program =
+            self.choice.program.as_ref().and_then(|path| path.metadata().ok()).map(|file| file.len());
+        let shares = self.folders.len() + usize::from(self.image.is_none());
+        let parts = [
+            ("engine", self.choice.kind.to_string()),
+            ("runtime", format!("devices 1, protocol {}, program {program:?}", cloche_protocol::VERSION)),
+            ("CPU", cloche_platform::machine::processor()),
+            ("number of CPUs", format!("{:?}", self.limits.cpus)),
+            ("size of memory", format!("{:?}", self.limits.memory_mib)),
+            ("set of mounts", format!("{shares} live, {} copied", usize::from(self.copy.is_some()))),
+        ];
+        parts.into_iter().map(|(what, value)| (what.into(), value)).collect()
+    }
+
+    /// Whether a VM has the devices of one that can be saved, and that gives memory back.
+    fn is_lasting(&self) -> bool {
+        self.kept.is_some() || self.resumes()
+    }
+
+    fn resumes(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.resumes)
+    }
+
+    fn saved_memory(&self) -> io::Result<Option<std::fs::File>> {
+        let origin = self.origin.as_ref().filter(|origin| origin.resumes);
+        origin.map(|origin| std::fs::File::open(origin.folder.join(MEMORY))).transpose()
+    }
+
     /// A VM's CPUs and memory.
     fn shape(&self) -> io::Result<(u8, u32)> {
         self.limits
@@ -75,7 +111,8 @@ impl MachineSpec {
 }
 
 /// Kernel parameters for both VM engines. A panic reboots at once, which ends the engine.
-const KERNEL_PARAMETERS: &str = "quiet panic=-1 no_timer_check noreplace-smp keep_initmem";
+const KERNEL_PARAMETERS: &str =
+    "quiet panic=-1 no_timer_check noreplace-smp keep_initmem page_reporting.page_reporting_order=5";
 
 /// The engine that was asked for, or else the best that works here. It never falls back from one
 /// that was asked for.

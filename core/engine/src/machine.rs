@@ -1,5 +1,7 @@
 //! A running engine, as the supervisor holds it.
 
+use std::fs::File;
+use std::io;
 use std::process::Command;
 
 use cloche_platform::jail::Confinement;
@@ -13,12 +15,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::process::Child;
 use tokio::task::JoinHandle;
 
+use crate::monitor::{Monitor, Qmp};
 use crate::{Console, MachineSpec, launch};
 
 pub struct Machine {
     spec: MachineSpec,
     warden: Child,
     lifeline: Stream,
+    monitor: Monitor,
     console: Console,
     recorder: JoinHandle<()>,
 }
@@ -57,7 +61,12 @@ impl Machine {
         let console = Console::default();
         let recorder = tokio::spawn(console.clone().record(spawned.console));
         let network = Card { link: spawned.network, is_tap: spec.choice.kind == Kind::Process };
-        let machine = Self { spec, warden: spawned.child, lifeline: spawned.lifeline, console, recorder };
+        let monitor = match spec.choice.kind {
+            Kind::Qemu => Monitor::Qemu(Qmp::new(spawned.monitor)),
+            _ => Monitor::Krun(spawned.monitor),
+        };
+        let machine =
+            Self { spec, warden: spawned.child, lifeline: spawned.lifeline, monitor, console, recorder };
         Ok((machine, Links { agent: spawned.agent, network }))
     }
 
@@ -78,6 +87,35 @@ impl Machine {
                 "`cloche doctor` checks this machine",
             )),
         }
+    }
+
+    /// Stops or continues a VM's process, which the guest can neither see nor undo.
+    pub fn set_paused(&self, is_paused: bool) -> Result<(), Error> {
+        if self.spec.choice.kind == Kind::Process {
+            let message = "the process engine cannot pause: its commands could wake each other";
+            return Err(Error::new(ErrorCode::InvalidArgument, message, "stop it, or use a VM"));
+        }
+        cloche_platform::detached::suspend_children(self.warden.id().unwrap_or_default(), is_paused)
+            .map_err(|error| Error::io("signal the engine", error))
+    }
+
+    pub fn spec(&self) -> &MachineSpec {
+        &self.spec
+    }
+
+    /// Pauses a VM, and writes its memory and devices to `file`. After the inner error it can [go on](Self::go_on).
+    pub async fn save(&mut self, file: File) -> io::Result<io::Result<()>> {
+        let memory = u64::from(self.spec.limits.memory_mib.unwrap_or(0)) << 20;
+        self.monitor.save(file, memory + memory / 64 + (128 << 20)).await
+    }
+
+    pub async fn go_on(&mut self) -> io::Result<()> {
+        self.monitor.go_on().await
+    }
+
+    /// Lets a VM that starts from saved memory run, once it has loaded that.
+    pub async fn wake(&mut self) -> io::Result<()> {
+        if self.spec.choice.kind == Kind::Qemu { self.go_on().await } else { Ok(()) }
     }
 
     pub fn console(&self) -> &Console {

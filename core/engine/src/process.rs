@@ -25,9 +25,9 @@ impl Engine for Process {
     }
 
     fn run(&self, _: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
-        let Inside { agent, network, cell, .. } = outside.enter_jail(Inmate::Commands, None)?;
-        // The card has been sent, and no command may inherit the link.
-        drop(network);
+        let Inside { agent, network, monitor, cell, .. } = outside.enter_jail(Inmate::Commands, None)?;
+        // The card has been sent, and no command may inherit a link.
+        drop((network, monitor));
         let Cell { memory_events, become_user } = cell.ok_or(io::ErrorKind::NotFound)?;
         let lock = || Cell::lock().map_err(io::Error::other);
         cloche_guest::run_on_host_kernel(agent.into(), HostKernel { become_user, memory_events }, lock)?;

@@ -39,6 +39,7 @@ impl Engine for Qemu {
     fn run(&self, spec: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
         let (meter, (cpus, memory_mib)) = (TscMeter::start(), spec.shape()?);
         let (kernel, initramfs) = (File::open(&spec.runtime.kernel)?, initramfs::build(&spec.runtime.agent)?);
+        let saved = spec.saved_memory()?;
         let inside = outside.enter_jail(Inmate::Emulator, Some(&kernel))?;
         let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
         // Told both clocks' rates, the kernel need not measure them, which on a busy host fails.
@@ -60,11 +61,20 @@ impl Engine for Qemu {
             .args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")])
             .args(["-netdev", &format!("socket,id=net,fd={}", pass_on(inside.network)?)])
             .args(["-device", &format!("virtio-net-device,netdev=net,mac={mac}")]);
+        if spec.is_lasting() {
+            qemu.args(["-device", "virtio-balloon-device,free-page-reporting=on"])
+                .args(["-chardev", &format!("socket,id=monitor,fd={}", pass_on(inside.monitor)?)])
+                .args(["-mon", "chardev=monitor,mode=control"]);
+        }
+        if let Some(saved) = saved {
+            qemu.args(["-incoming", &format!("fd:{}", pass_on(saved)?)]);
+        }
         for (index, disk) in inside.disks.into_iter().enumerate() {
             let (read_only, path) =
                 (if disk.is_writable { "off" } else { "on" }, path_of(pass_on(disk.file)?));
             // A full host disk is the guest's error to see; QEMU would rather pause.
-            let options = format!("readonly={read_only},cache=unsafe,file.locking=off,werror=report");
+            let cache = if spec.kept.is_some() { "writeback" } else { "unsafe" };
+            let options = format!("readonly={read_only},cache={cache},file.locking=off,file.drop-cache=off,werror=report");
             qemu.args(["-drive", &format!("if=none,id=disk{index},format=raw,file={path},{options}")]);
             qemu.args(["-device", &format!("virtio-blk-device,drive=disk{index}")]);
         }

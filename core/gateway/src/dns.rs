@@ -20,6 +20,17 @@ pub struct Names {
 }
 
 impl Names {
+    /// Gives each name the address that it had in the table that it [came from](Self::all).
+    pub fn of(mut names: Vec<Name>) -> Self {
+        names.truncate(NAME_LIMIT);
+        let addresses = names.iter().cloned().zip((FIRST_ADDRESS..).map(Ipv4Addr::from_bits)).collect();
+        Self { names, addresses }
+    }
+
+    pub fn all(&self) -> Vec<Name> {
+        self.names.clone()
+    }
+
     /// The host that the guest means by `address`.
     pub fn host_at(&self, address: Ipv4Addr) -> Host {
         let name =

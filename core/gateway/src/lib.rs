@@ -17,18 +17,21 @@ mod tls;
 mod upstream;
 mod visit;
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cloche_platform::log_file::LogFile;
+use cloche_policy::Name;
 use cloche_protocol::Error;
 use cloche_protocol::gateway::{Change, GatewaySpec, Proxies, PublishedPort, Report};
 pub use tls::java_trust_store;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 
+use crate::dns::Names;
 use crate::http::Budget;
 use crate::log::Log;
-use crate::net::Published;
+use crate::net::Ports;
 use crate::state::State;
 use crate::tls::{Authority, Trust};
 
@@ -39,29 +42,37 @@ pub struct Gateway {
     trust: Trust,
     log: Log,
     budget: Budget,
-    /// Until it serves.
-    published: Mutex<Vec<Published>>,
-    ports: Vec<PublishedPort>,
+    names: Mutex<Names>,
+    ports: Mutex<Ports>,
 }
 
 impl Gateway {
     pub fn new(
         sandbox: &str,
         spec: GatewaySpec,
+        kept_authority: Option<&Path>,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Result<Arc<Self>, Error> {
         let log = spec.log.map(|log| LogFile::inherited(log.path.zip(Some(log.size_limit)))).transpose();
         let log = log.map_err(|error| Error::io("take the log", error))?;
-        let published = spec.ports.into_iter().map(Published::bind).collect::<Result<Vec<_>, _>>()?;
+        let mut ports = Ports::new();
+        spec.ports.into_iter().try_for_each(|port| ports.publish(port))?;
+        let mut state = State::new(spec.policy, spec.secrets)?;
+        // Only the revoking of a rule that has gone by itself can fail.
+        spec.changes.into_iter().for_each(|change| drop(state.apply(change)));
+        let authority = match kept_authority {
+            Some(path) => Authority::kept(sandbox, path),
+            None => Authority::new(sandbox).map_err(std::io::Error::other),
+        };
         Ok(Arc::new(Self {
-            state: watch::Sender::new(State::new(spec.policy, spec.secrets)?.into()),
+            state: watch::Sender::new(state.into()),
             proxies: spec.proxies,
-            authority: Authority::new(sandbox).map_err(|error| Error::io("make a CA", error))?,
+            authority: authority.map_err(|error| Error::io("make a CA", error))?,
             trust: Trust::new(spec.upstream_cas)?,
             log: Log::new(sandbox.into(), log, reports),
             budget: Budget::default(),
-            ports: published.iter().map(|published| published.port).collect(),
-            published: published.into(),
+            names: Mutex::default(),
+            ports: ports.into(),
         }))
     }
 
@@ -78,8 +89,26 @@ impl Gateway {
         self.log.follow();
     }
 
-    pub fn ports(&self) -> &[PublishedPort] {
-        &self.ports
+    pub fn ports(&self) -> Vec<PublishedPort> {
+        lock(&self.ports).all()
+    }
+
+    pub fn publish(&self, port: PublishedPort) -> Result<(), Error> {
+        lock(&self.ports).publish(port)
+    }
+
+    pub fn unpublish(&self, host_port: u16) -> Result<(), Error> {
+        lock(&self.ports).withdraw(host_port)
+    }
+
+    /// Those that the guest has looked up, in the order of their addresses.
+    pub fn names(&self) -> Vec<Name> {
+        lock(&self.names).all()
+    }
+
+    /// For a guest that remembers the addresses that another gateway gave it.
+    pub fn remember(&self, names: Vec<Name>) {
+        *lock(&self.names) = Names::of(names);
     }
 
     /// Each secret's name, and what the guest gets in place of its value.
@@ -116,7 +145,7 @@ impl Gateway {
     /// may pass unrecorded.
     #[tracing::instrument(name = "gateway", skip_all)]
     pub async fn serve(self: Arc<Self>, link: impl AsyncRead + AsyncWrite) -> Result<(), Error> {
-        let published = std::mem::take(&mut *lock(&self.published));
+        let Some(published) = lock(&self.ports).unserved.take() else { return Ok(()) };
         tokio::select! {
             () = net::drive(&self, link, published) => {}
             () = self.log.broken() => {}

@@ -27,6 +27,7 @@ pub struct Booted {
     pub env: Vec<(String, ByteBuf)>,
     pub kernel: Kernel,
     pub entries: Entries,
+    pub keeps_disk: bool,
 }
 
 const KERNEL_FS: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
@@ -53,7 +54,7 @@ pub fn on_own_kernel() -> io::Result<Booted> {
 
     let share = setup.share.ok_or("none was named").step("mount the shares")?;
     if setup.has_disk {
-        move_to_disk(setup.has_image)?;
+        move_to_disk(setup.has_image, setup.keeps_disk)?;
     }
     if setup.workspace.is_some() {
         let device =
@@ -76,7 +77,7 @@ pub fn on_own_kernel() -> io::Result<Booted> {
 
     let descriptors = Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) };
     setrlimit(Resource::Nofile, descriptors).step("raise the descriptor limit")?;
-    Ok(Booted { link, env: setup.env, kernel: Kernel::Own, entries })
+    Ok(Booted { link, env: setup.env, kernel: Kernel::Own, entries, keeps_disk: setup.keeps_disk })
 }
 
 /// The jail has made the root, with `/usr`, `/proc` and `/dev`.
@@ -91,7 +92,8 @@ pub fn on_host_kernel(port: File, host: HostKernel) -> io::Result<Booted> {
     let entries = furnish(&setup, &kernel, Places::new(&["/", "/dev", "/usr"]), &mut link)?;
     // Root has no capability here, and still expects to listen on port 80.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").step("free the low ports")?;
-    Ok(Booted { link, env: setup.env, kernel, entries })
+    // The host's kernel has each write at once.
+    Ok(Booted { link, env: setup.env, kernel, entries, keeps_disk: false })
 }
 
 fn greet(link: &mut Link) -> io::Result<Setup> {
@@ -103,7 +105,9 @@ fn greet(link: &mut Link) -> io::Result<Setup> {
 fn furnish(setup: &Setup, kernel: &Kernel, places: Places, link: &mut Link) -> io::Result<Entries> {
     let mut entries = Entries::new(places.clone(), setup.has_image);
     let mut create = |(path, entry): &(String, _)| {
-        entries.create(path, entry, kernel).map_err(|error| NoPlace(path.clone(), error))
+        entries
+            .create(path, entry, kernel)
+            .or_else(|error| if setup.is_used { Ok(()) } else { Err(NoPlace(path.clone(), error)) })
     };
     let furnished = match setup.files.iter().try_for_each(&mut create) {
         Ok(()) => folders::place_all(setup, kernel, places)?,
@@ -132,14 +136,10 @@ fn mount_share(share: ShareKind, tag: &str, target: &str, flags: MountFlags, cac
 }
 
 /// Makes the guest's disk its root, over the image if there is one.
-fn move_to_disk(has_image: bool) -> io::Result<()> {
-    mount(
-        "/dev/vda",
-        "/disk",
-        "ext4",
-        MountFlags::NOATIME,
-        c"noinit_itable,nobarrier,no_prefetch_block_bitmaps",
-    )?;
+fn move_to_disk(has_image: bool, is_kept: bool) -> io::Result<()> {
+    let barrier = if is_kept { "barrier" } else { "nobarrier" };
+    let options = CString::new(format!("noinit_itable,{barrier},no_prefetch_block_bitmaps"))?;
+    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, &options)?;
     ["/disk/upper", "/disk/work", "/disk/docker", "/disk/own", "/next"]
         .iter()
         .try_for_each(|path| folder(path, 0o755))?;

@@ -69,7 +69,7 @@ impl Command {
         env: &[(String, ByteBuf)],
         kernel: &Kernel,
     ) -> Result<Self, StartFailure> {
-        let (family, pid, streams) = Family::found(id, kernel, |door| spawn::spawn(spec, env, kernel, door))?;
+        let (family, pid, streams) = Family::found(kernel, |door| spawn::spawn(spec, env, kernel, door))?;
         let outputs = [(Channel::Stdout, Some(streams.stdout)), (Channel::Stderr, streams.stderr)]
             .into_iter()
             .filter_map(|(channel, pipe)| Some(Output { channel, pipe: pipe?, left_after_exit: LAST_OUTPUT }))
@@ -121,6 +121,17 @@ impl Command {
             }
             ToCommand::Start(_) | ToCommand::Signal(_) => {}
         }
+    }
+
+    /// For a supervisor that knows only that it has started. Input on its way was meant for the original.
+    pub fn start_over(&mut self) {
+        (self.stdin.queue, self.stdin.written, self.stdin.owed) = Default::default();
+        (self.window, self.reported_stop) = Default::default();
+    }
+
+    /// Whoever keeps this keeps the command from an end of input.
+    pub fn take_stdin(&mut self) -> Option<OwnedFd> {
+        self.stdin.pipe.take()
     }
 
     pub fn is_running(&self) -> bool {

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use cloche_protocol::command::{CommandId, StartFailure};
+use cloche_protocol::command::StartFailure;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Kernel;
@@ -21,7 +22,6 @@ pub enum Family {
 impl Family {
     /// `spawn` gets the file, if any, to which the new process must write `0` to join.
     pub fn found(
-        id: CommandId,
         kernel: &Kernel,
         spawn: impl FnOnce(Option<File>) -> Result<(Pid, Streams), StartFailure>,
     ) -> Result<(Self, Pid, Streams), StartFailure> {
@@ -31,7 +31,9 @@ impl Family {
                 .inspect_err(|_| _ = kill_process(pid, Signal::KILL));
             return Ok((Self::Namespace(namespace.map_err(other)?), pid, streams));
         }
-        let path = PathBuf::from(format!("/sys/fs/cgroup/command-{id}"));
+        // Not the command's id: in a copy of the guest, those begin again.
+        static COUNT: AtomicU64 = AtomicU64::new(1);
+        let path = PathBuf::from(format!("/sys/fs/cgroup/command-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
         let door =
             fs::create_dir(&path).and_then(|()| File::options().write(true).open(path.join("cgroup.procs")));
         let family = Self::Cgroup(path);

@@ -7,8 +7,9 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use cloche_protocol::files::{FileFacts, FileTask};
+use cloche_protocol::files::{FileFacts, FileTask, GRACE};
 use cloche_protocol::frame::encode;
 use cloche_protocol::window::CHUNK;
 
@@ -51,11 +52,36 @@ fn run(task: FileTask, path: &Path) -> io::Result<()> {
         FileTask::Remove => fs::remove_dir(path)?,
         FileTask::RemoveAll => fs::remove_dir_all(path)?,
         FileTask::Archive => crate::archive::write(path, &mut output)?,
-        FileTask::Changes => crate::workspace::send_changes(path, &mut output)?,
+        FileTask::Changes => {
+            end_others(Duration::ZERO);
+            crate::workspace::send_changes(path, &mut output)?
+        }
+        FileTask::ChangesSoFar => crate::workspace::send_changes(path, &mut output)?,
+        FileTask::Settle => end_others(GRACE),
         FileTask::Pack => cloche_tree::pack(path, &mut output)?,
         FileTask::Unpack => cloche_tree::unpack(path, &mut input, u64::MAX)?,
     }
     output.flush()
+}
+
+fn end_others(grace: Duration) {
+    // SAFETY: it takes no pointer. It spares this process and PID 1.
+    let signal_all = |signal| unsafe { libc::kill(-1, signal) };
+    // The kernel's own threads have no arguments.
+    let is_another = |process: fs::DirEntry| {
+        let pid = process.file_name().to_string_lossy().parse::<u32>();
+        pid.is_ok_and(|pid| pid != 1 && pid != std::process::id())
+            && fs::read(process.path().join("cmdline")).is_ok_and(|arguments| !arguments.is_empty())
+    };
+    let start = Instant::now();
+    if !grace.is_zero() {
+        signal_all(libc::SIGTERM);
+        signal_all(libc::SIGCONT);
+    }
+    while start.elapsed() < grace && fs::read_dir("/proc").into_iter().flatten().flatten().any(is_another) {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    signal_all(libc::SIGKILL);
 }
 
 fn facts(path: &Path) -> io::Result<FileFacts> {

@@ -10,6 +10,7 @@ mod entries;
 mod family;
 mod files;
 mod folders;
+mod hold;
 mod journal;
 mod link;
 mod network;

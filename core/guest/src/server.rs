@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Seek};
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use cloche_protocol::ByteBuf;
-use cloche_protocol::agent::{FromAgent, ToAgent};
+use cloche_protocol::agent::{FromAgent, Revival, ToAgent};
 use cloche_protocol::command::{CommandId, Exit, FromCommand, ToCommand};
 use cloche_protocol::files::FileTask;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,8 +17,12 @@ use crate::boot::Booted;
 use crate::command::Command;
 use crate::entries::Entries;
 use crate::family::Family;
+use crate::hold::{self, Held};
 use crate::link::Link;
 use crate::{Kernel, Step};
+
+/// How long a lasting VM goes without a command's start or end before it gives up its cache of files.
+const IDLE_AFTER: Duration = Duration::from_secs(30);
 
 struct Server {
     link: Link,
@@ -35,9 +40,13 @@ struct Server {
     occupied: Vec<Family>,
     /// Memory kills that a failed command has already been blamed on.
     memory_kills: u64,
+    keeps_disk: bool,
+    idle_at: Option<Instant>,
+    /// Of processes that came with a snapshot, and that nobody follows.
+    open_inputs: Vec<OwnedFd>,
 }
 
-pub fn serve(Booted { mut link, env, kernel, entries }: Booted) -> io::Result<()> {
+pub fn serve(Booted { mut link, env, kernel, entries, keeps_disk }: Booted) -> io::Result<()> {
     link.send(&FromAgent::Ready);
     let mut server = Server {
         link,
@@ -51,6 +60,9 @@ pub fn serve(Booted { mut link, env, kernel, entries }: Booted) -> io::Result<()
         abandoned: Vec::new(),
         occupied: Vec::new(),
         memory_kills: 0,
+        keeps_disk,
+        idle_at: None,
+        open_inputs: Vec::new(),
     };
     loop {
         server.link.flush().step("write to the supervisor")?;
@@ -58,6 +70,10 @@ pub fn serve(Booted { mut link, env, kernel, entries }: Booted) -> io::Result<()
         server.receive().step("read from the supervisor")?;
         server.reap();
         server.advance();
+        // The kernel then reports the free pages to the host.
+        if server.idle_at.take_if(|time| *time <= Instant::now()).is_some() {
+            let _ = std::fs::write("/proc/sys/vm/drop_caches", "5");
+        }
     }
 }
 
@@ -74,8 +90,9 @@ impl Server {
                 owners.push(*id);
             }
         }
-        let timer =
-            self.commands.values().filter_map(Command::timer).min().and_then(|time| time.try_into().ok());
+        let until_idle = self.idle_at.map(|time| time.saturating_duration_since(Instant::now()));
+        let timers = self.commands.values().filter_map(Command::timer).chain(until_idle);
+        let timer = timers.min().and_then(|time| time.try_into().ok());
         let timeout = if may_send && !self.ready.is_empty() { Some(Timespec::default()) } else { timer };
         match poll(&mut fds, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
@@ -95,12 +112,16 @@ impl Server {
         while let Some(message) = self.link.next_message()? {
             match message {
                 ToAgent::Ping => self.link.send(&FromAgent::Pong),
+                ToAgent::SetClock(since_epoch) => self.set_clock(since_epoch),
+                ToAgent::Hold => self.hold()?,
+                ToAgent::Release(_) | ToAgent::Revive(_) => return Err(io::Error::other("it was not held")),
                 ToAgent::Write { path, contents } => {
                     if let Err(error) = self.entries.write(&path, &contents) {
                         eprintln!("cannot write {path}: {error}");
                     }
                 }
                 ToAgent::Command(id, ToCommand::Start(spec)) => {
+                    self.put_off_idling();
                     let prepared = if spec.task == Some(FileTask::Archive) { self.settle() } else { Ok(()) };
                     let start = |()| Command::start(id, &spec, &self.env, &self.kernel);
                     let answer = match prepared.map_err(crate::spawn::other).and_then(start) {
@@ -126,6 +147,66 @@ impl Server {
         Ok(())
     }
 
+    fn set_clock(&self, since_epoch: Duration) {
+        if let Kernel::Own = self.kernel {
+            hold::set_clock(since_epoch);
+        }
+    }
+
+    fn put_off_idling(&mut self) {
+        self.idle_at = self.keeps_disk.then(|| Instant::now() + IDLE_AFTER);
+    }
+
+    /// No command of a copy runs before that has its own time and randomness.
+    fn hold(&mut self) -> io::Result<()> {
+        let _held = Held::all(&self.kernel);
+        self.flush_disk();
+        self.link.send(&FromAgent::Held);
+        match self.link.wait_for_message()? {
+            ToAgent::Release(since_epoch) => self.set_clock(since_epoch),
+            ToAgent::Revive(revival) => self.revive(*revival)?,
+            _ => return Err(io::Error::other("a message came while it was held")),
+        }
+        Ok(())
+    }
+
+    fn revive(&mut self, revival: Revival) -> io::Result<()> {
+        hold::set_clock_exactly(revival.since_epoch);
+        hold::reseed(revival.seed).step("reseed the kernel")?;
+        // A copy shares its cache of files with the others, so it gains nothing by dropping that.
+        (self.env, self.keeps_disk, self.idle_at) = (revival.env, revival.keeps_disk, None);
+        for (path, entry) in &revival.files {
+            let _ = self.entries.create(path, entry, &self.kernel);
+        }
+        for (id, mut command) in std::mem::take(&mut self.commands) {
+            if !revival.background.contains(&id) {
+                command.handle(ToCommand::Kill);
+            } else if revival.follows_background {
+                command.start_over();
+                self.commands.insert(id, command);
+                continue;
+            } else {
+                self.open_inputs.extend(command.take_stdin());
+            }
+            self.let_go(command);
+        }
+        self.ready = self.commands.keys().copied().collect();
+        self.link.send(&FromAgent::Ready);
+        Ok(())
+    }
+
+    fn flush_disk(&self) {
+        if self.keeps_disk {
+            hold::flush_disk();
+        }
+    }
+
+    fn let_go(&mut self, command: Command) {
+        let leftovers = command.into_leftovers();
+        self.abandoned.extend(leftovers.outputs);
+        self.occupied.extend(Some(leftovers.family).filter(Family::must_be_kept));
+    }
+
     /// Leaves the root as it is to be stored: with nothing still writing to it, and nothing of cloche's.
     fn settle(&mut self) -> io::Result<()> {
         if rustix::process::getpid().is_init() {
@@ -139,6 +220,7 @@ impl Server {
         if rustix::io::read(&self.child_signals, &mut [0; 1024]).is_err() {
             return;
         }
+        let mut has_ended = false;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             let found =
                 self.commands.iter_mut().find(|(_, command)| command.pid == pid && command.is_running());
@@ -154,6 +236,12 @@ impl Server {
             };
             command.exited(exit, out_of_memory);
             self.ready.insert(*id);
+            has_ended = true;
+        }
+        if has_ended {
+            // What a command wrote must outlast a kill of the engine, once its end is known.
+            self.flush_disk();
+            self.put_off_idling();
         }
         self.occupied.retain(Family::must_be_kept);
     }
@@ -171,9 +259,8 @@ impl Server {
             if over || !self.link.is_busy() {
                 self.ready.remove(&id);
             }
-            if over && let Some(leftovers) = self.commands.remove(&id).map(Command::into_leftovers) {
-                self.abandoned.extend(leftovers.outputs);
-                self.occupied.extend(Some(leftovers.family).filter(Family::must_be_kept));
+            if over && let Some(command) = self.commands.remove(&id) {
+                self.let_go(command);
             }
         }
     }

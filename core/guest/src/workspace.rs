@@ -39,10 +39,8 @@ pub fn mount(workspace: &WorkspaceSetup, kernel: &Kernel) -> io::Result<()> {
         .step("mount the workspace")
 }
 
-/// Ends every other command, so that nothing changes meanwhile, and writes each [`Touched`] path and then `None`.
+/// Writes each [`Touched`] path and then `None`.
 pub fn send_changes(root: &Path, stream: &mut impl Write) -> io::Result<()> {
-    // SAFETY: it takes no pointer. It spares this process and PID 1.
-    unsafe { libc::kill(-1, libc::SIGKILL) };
     // Each folder, and whether all in it must be sent, as it is not the copy's folder of that name.
     let mut folders = vec![(PathBuf::new(), false)];
     while let Some((path, is_fresh)) = folders.pop() {

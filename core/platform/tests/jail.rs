@@ -49,6 +49,8 @@ fn attempts(jailed: bool, file: &str) {
             inmate: Inmate::Emulator,
             kernel: None,
             disks: &[],
+            kept: None,
+            earlier: None,
             image: None,
             folders: &[],
             owner: (0, 0),

@@ -23,6 +23,9 @@ pub const FOLDERS_PATH: &str = "/run/cloche/folders";
 pub const COPY_PATH: &str = "/run/cloche/copy";
 pub const CHANGES_PATH: &str = "/run/cloche/changes/upper";
 
+/// A detached sandbox, and a copy of one, has its id in this file.
+pub const ID_PATH: &str = "/run/cloche-id";
+
 /// Turns a booted kernel into this sandbox.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Setup {
@@ -33,6 +36,10 @@ pub struct Setup {
     pub share: Option<ShareKind>,
     /// Whether the first disk is the guest's own, to hold all that it writes.
     pub has_disk: bool,
+    /// Whether that disk outlasts the guest. It is then flushed before each command's end is reported.
+    pub keeps_disk: bool,
+    /// Whether a guest has had the disk before. What it did to the places of `files` must not keep it from booting.
+    pub is_used: bool,
     /// Whether the second is an image. Without one, the root is empty but for the host's `/usr`.
     pub has_image: bool,
     /// Made in this order.
@@ -57,7 +64,21 @@ pub enum ShareKind {
     VirtioFs,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// Makes a guest that was resumed from a snapshot a sandbox of its own.
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+pub struct Revival {
+    pub since_epoch: Duration,
+    pub seed: [u8; 32],
+    pub keeps_disk: bool,
+    /// The commands that go on. The others had clients, and are killed.
+    pub background: Vec<CommandId>,
+    /// Whether the supervisor knows of them, with fresh windows. Otherwise their output is dropped.
+    pub follows_background: bool,
+    pub files: Vec<(String, Entry)>,
+    pub env: Vec<(String, ByteBuf)>,
+}
+
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
 pub enum Entry {
     Folder { mode: u32, owner: u32 },
     File(ByteBuf),
@@ -66,7 +87,7 @@ pub enum Entry {
 }
 
 /// A file of certificates, made of cloche's and the image's own.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
 pub struct Bundle {
     /// It comes first.
     pub text: String,
@@ -86,6 +107,14 @@ pub enum ToAgent {
         contents: ByteBuf,
     },
     Ping,
+    /// The host's time since 1970, which a VM that was paused has lost track of.
+    SetClock(Duration),
+    /// Stops every command and flushes the disk. After `Held`, the link is silent both ways until `Release`
+    /// or, in a copy of the guest, `Revive`.
+    Hold,
+    Release(Duration),
+    /// It is answered by `Ready`.
+    Revive(Box<Revival>),
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
@@ -104,4 +133,5 @@ pub enum FromAgent {
         out_of_memory: bool,
     },
     Pong,
+    Held,
 }

@@ -11,7 +11,8 @@ use std::time::Duration;
 use cloche_policy::printable;
 use serde::{Deserialize, Serialize};
 
-use crate::command::{Channel, CommandId, Exit, ToCommand};
+use crate::command::{Channel, CommandId, CommandSpec, Exit, ToCommand};
+use crate::detached::{Answer, Kept, Question};
 use crate::folder::Folder;
 use crate::gateway::{Change, GatewaySpec, PublishedPort, Report};
 use crate::{ByteBuf, Error, ErrorCode};
@@ -39,6 +40,9 @@ pub struct SandboxSpec {
     /// Each after its path in the guest.
     pub files: Vec<(String, ByteBuf)>,
     pub guest_timeout: Duration,
+    /// Only a detached sandbox has this.
+    pub kept: Option<Kept>,
+    pub origin: Option<crate::snapshot::Origin>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -75,6 +79,13 @@ pub enum ToSupervisor {
     Change(Change),
     /// Asks for every decision from now on.
     Follow,
+    /// Answered under the same number.
+    Ask(u64, Question),
+    /// Starts a command that outlives this client, under this name if it is not empty.
+    Background(CommandId, String, Box<CommandSpec>),
+    /// Joins such a command, which then has this id here.
+    Attach(CommandId, String),
+    Leave(CommandId),
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
@@ -82,13 +93,14 @@ pub enum FromSupervisor {
     Ready(SandboxInfo),
     Command(CommandId, CommandEvent),
     Changed(Result<(), Error>),
+    Answer(u64, Result<Answer, Error>),
     Report(Report),
     /// The last message, when the sandbox ends by no wish of its owner.
     Ended(Error),
 }
 
 /// What a command did, once the supervisor has checked it.
-#[derive(Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub enum CommandEvent {
     Started,
     Failed(Error),
@@ -111,6 +123,8 @@ pub enum CommandEvent {
 pub struct SandboxInfo {
     /// As in the decision log.
     pub id: String,
+    /// Only a detached sandbox has one.
+    pub name: Option<String>,
     pub engine: Engine,
     pub jail: Jail,
     /// Why the jail is reduced, if it is.
@@ -119,6 +133,8 @@ pub struct SandboxInfo {
     pub notices: Vec<String>,
     /// The published ports, with the host's port that was chosen where 0 was asked for.
     pub ports: Vec<PublishedPort>,
+    /// Whether it went on from a snapshot's memory, instead of booting.
+    pub is_resumed: bool,
 }
 
 /// What this host lacks for the full jail.
@@ -158,7 +174,7 @@ impl SandboxInfo {
         let reduced =
             jail_gap.as_ref().map(|gap| format!("jail: {jail}, as {}; see `cloche doctor`", gap.problem));
         let notices = engine_notice.into_iter().chain(reduced).collect();
-        Self { id, engine, jail, jail_gap, notices, ports: Vec::new() }
+        Self { id, name: None, engine, jail, jail_gap, notices, ports: Vec::new(), is_resumed: false }
     }
 }
 

@@ -58,6 +58,16 @@ pub enum ErrorCode {
     LimitReached,
     /// The sandbox or the command has already ended.
     Closed,
+    /// There is no detached sandbox of that name.
+    SandboxNotFound,
+    /// There is already a detached sandbox of that name.
+    SandboxExists,
+    /// The sandbox is stopped or paused.
+    SandboxStopped,
+    /// There is no snapshot of that name.
+    SnapshotNotFound,
+    /// The sandbox's memory cannot be saved, though its disk can.
+    MemoryNotSaved,
     /// The host refused something: a file, a process, a descriptor.
     Io,
     /// An SDK's call was cancelled.

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::ByteBuf;
 
+/// How long [`FileTask::Settle`] waits between SIGTERM and SIGKILL.
+pub const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// What to do with the path that is the command's one argument.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum FileTask {
@@ -26,6 +29,10 @@ pub enum FileTask {
     Unpack,
     /// What has changed in the workspace there: a frame of `Some(Touched)` each, then `None`.
     Changes,
+    /// The same, without ending the other commands first.
+    ChangesSoFar,
+    /// Ends every other process, gently at first.
+    Settle,
     /// The file system there, to stdout, as a tar archive, less what cloche put in it. It ends every other command.
     Archive,
 }

@@ -17,6 +17,8 @@ use crate::secret::{SecretSpec, Value};
 pub struct GatewaySpec {
     pub policy: Policy,
     pub secrets: Vec<SecretSpec>,
+    /// Those that were made to the rules before an earlier stop.
+    pub changes: Vec<Change>,
     pub upstream_cas: Vec<UpstreamCa>,
     pub proxies: Proxies,
     pub ports: Vec<PublishedPort>,
@@ -84,7 +86,7 @@ pub enum Change {
     RemoveSecret(String),
 }
 
-#[derive(Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Report {
     /// Sent once for each distinct denial, up to a limit.
     Denied(Denial),

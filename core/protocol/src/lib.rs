@@ -10,6 +10,8 @@ pub mod command;
 #[cfg(feature = "host")]
 pub mod control;
 #[cfg(feature = "host")]
+pub mod detached;
+#[cfg(feature = "host")]
 mod error;
 pub mod files;
 #[cfg(feature = "host")]
@@ -20,6 +22,8 @@ pub mod gateway;
 pub mod network;
 #[cfg(feature = "host")]
 pub mod secret;
+#[cfg(feature = "host")]
+pub mod snapshot;
 #[cfg(feature = "host")]
 pub mod transport;
 pub mod user;

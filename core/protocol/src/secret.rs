@@ -21,6 +21,8 @@ pub struct SecretSpec {
     pub terms: Terms,
     pub value: Value,
     pub renewal: Option<Renewal>,
+    /// With this, its placeholder is the same each time.
+    pub seed: Option<[u8; 16]>,
 }
 
 /// Where a secret may go, and what stands for it.

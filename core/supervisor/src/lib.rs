@@ -1,8 +1,9 @@
 //! One sandbox's life. The supervisor holds the policy and the secrets, wires the engine to the
-//! gateway, relays commands, and ends with its owner. It keeps nothing on disk.
+//! gateway, relays commands, and ends with its owner, unless it is detached.
 
 #![forbid(unsafe_code)]
 
+mod detached;
 mod failure;
 mod life;
 mod relay;
@@ -17,6 +18,7 @@ use cloche_protocol::control::FromSupervisor;
 use cloche_protocol::frame::HOST_LIMIT;
 use cloche_protocol::transport::{Outbox, Reader};
 use cloche_protocol::{Hello, VERSION};
+pub use detached::supervise_detached;
 
 /// How long an owner that has stopped reading gets to take the last messages.
 const FAREWELL: Duration = Duration::from_secs(5);

@@ -27,6 +27,8 @@ pub struct Relay {
     last_heard: Instant,
     /// When the unanswered ping was sent.
     pinged: Option<Instant>,
+    /// Since when. No time passes for its commands meanwhile.
+    paused: Option<Instant>,
     actions: Vec<Action>,
 }
 
@@ -49,7 +51,43 @@ enum Stage {
 impl Relay {
     pub fn new(patience: Duration) -> Self {
         let (commands, deadlines) = Default::default();
-        Self { patience, commands, deadlines, last_heard: Instant::now(), pinged: None, actions: Vec::new() }
+        Self {
+            patience,
+            commands,
+            deadlines,
+            last_heard: Instant::now(),
+            pinged: None,
+            paused: None,
+            actions: Vec::new(),
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.is_some()
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool, now: Instant) {
+        let Some(since) = std::mem::replace(&mut self.paused, is_paused.then_some(now)) else { return };
+        for (deadline, id) in self.deadlines.clone() {
+            self.set_deadline(id, deadline.checked_add(now - since));
+        }
+        (self.last_heard, self.pinged) = (now, self.pinged.map(|_| now));
+    }
+
+    /// What is left of its time limit, if it has not ended.
+    pub fn time_left(&self, id: CommandId, now: Instant) -> Option<Option<Duration>> {
+        Some(
+            self.commands
+                .get(&id)?
+                .deadline
+                .map(|deadline| deadline.saturating_duration_since(self.paused.unwrap_or(now))),
+        )
+    }
+
+    /// Takes over a command that was running when the guest was saved.
+    pub fn adopt(&mut self, id: CommandId, timeout: Option<Duration>, now: Instant) {
+        let _ = self.admit(id, &CommandSpec { timeout, ..CommandSpec::default() }, now);
+        self.commands.entry(id).and_modify(|command| command.stage = Stage::Running);
     }
 
     /// `screen` may refuse a command before the guest sees it.
@@ -82,7 +120,7 @@ impl Relay {
         let out_of_turn = || Failure::Violation("it sent a message out of turn".into());
         let (id, message) = match message {
             FromAgent::Pong => return self.pinged.take().map(drop).ok_or_else(out_of_turn),
-            FromAgent::Ready | FromAgent::NoPlace { .. } => return Err(out_of_turn()),
+            FromAgent::Ready | FromAgent::Held | FromAgent::NoPlace { .. } => return Err(out_of_turn()),
             FromAgent::Stopped { id, by_signal, out_of_memory } => {
                 let command =
                     self.commands.get_mut(&id).filter(|command| matches!(command.stage, Stage::Running));
@@ -138,6 +176,9 @@ impl Relay {
 
     /// Acts on whatever is due.
     pub fn tick(&mut self, now: Instant) -> Result<(), Failure> {
+        if self.is_paused() {
+            return Ok(());
+        }
         while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
             match self.commands.get_mut(&id) {
                 Some(command) if !command.killed => command.timed_out = true,
@@ -155,7 +196,9 @@ impl Relay {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|(deadline, _)| *deadline).into_iter().chain(self.silence_deadline()).min()
+        let deadlines =
+            self.deadlines.first().map(|(deadline, _)| *deadline).into_iter().chain(self.silence_deadline());
+        deadlines.min().filter(|_| !self.is_paused())
     }
 
     pub fn actions(&mut self) -> impl Iterator<Item = Action> {
@@ -172,7 +215,9 @@ impl Relay {
     }
 
     fn admit(&mut self, id: CommandId, spec: &CommandSpec, now: Instant) -> Result<(), Error> {
-        if self.commands.len() >= COMMAND_LIMIT {
+        if self.is_paused() {
+            return Err(paused());
+        } else if self.commands.len() >= COMMAND_LIMIT {
             let message = format!("a sandbox runs at most {COMMAND_LIMIT} commands at once");
             return Err(Error::new(
                 ErrorCode::LimitReached,
@@ -207,6 +252,10 @@ impl Relay {
         }
         self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
     }
+}
+
+pub fn paused() -> Error {
+    Error::new(ErrorCode::SandboxStopped, "the sandbox is paused", "let it go on: `cloche resume NAME`")
 }
 
 #[cfg(test)]
@@ -276,6 +325,15 @@ mod tests {
         relay.guest_sent(output(1), start + 20 * SECOND).unwrap();
         relay.tick(start + 20 * SECOND).unwrap();
         assert_eq!(relay.tick(start + 21 * SECOND), Err(Failure::IgnoredKill(20 * SECOND)));
+    }
+
+    #[test]
+    fn a_pause_does_not_count_against_a_time_out() {
+        let (mut relay, start) = running(Some(2 * SECOND));
+        relay.set_paused(true, start + SECOND);
+        relay.tick(start + 999 * SECOND).unwrap();
+        relay.set_paused(false, start + 1000 * SECOND);
+        assert_eq!((relay.actions().count(), relay.next_deadline()), (0, Some(start + 1001 * SECOND)));
     }
 
     #[test]

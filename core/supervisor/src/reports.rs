@@ -7,14 +7,14 @@ use cloche_protocol::transport::Outbox;
 /// With this many messages unread, decisions are counted instead of queued.
 const BACKLOG_LIMIT: usize = 8192;
 
-pub struct Reporter<'a> {
+pub struct Reporter {
     sandbox: String,
-    to_owner: &'a Outbox,
+    to_owner: Outbox,
     unread: u64,
 }
 
-impl<'a> Reporter<'a> {
-    pub fn new(sandbox: String, to_owner: &'a Outbox) -> Self {
+impl Reporter {
+    pub fn new(sandbox: String, to_owner: Outbox) -> Self {
         Self { sandbox, to_owner, unread: 0 }
     }
 

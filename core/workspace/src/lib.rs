@@ -12,10 +12,11 @@ pub mod review;
 mod toolchains;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cloche_protocol::folder::Folder;
-use cloche_protocol::{Error, ErrorCode};
+use cloche_protocol::{Error, ErrorCode, frame};
 pub use protected::{Change, ProtectedChange, is_protected_name};
 pub use request::{Request, check_fits_host_image, links_to, real_path};
 pub use toolchains::program_folders;
@@ -115,7 +116,27 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
     Ok(Plan { folders, implied, baseline: Baseline { survey, writable, policy } })
 }
 
+/// A guest may have chosen the paths, so they are bytes.
+type StoredBaseline = (Vec<(OsString, Option<u64>)>, Vec<OsString>, Vec<OsString>);
+
 impl Baseline {
+    /// For a sandbox that outlives this process. Under another release, its hashes may show changes that are none.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let bytes = |paths: &[PathBuf]| paths.iter().map(Into::into).collect();
+        let found = self.survey.found.iter().map(|(path, state)| (path.into(), *state)).collect();
+        let stored: StoredBaseline = (found, bytes(&self.writable), bytes(&self.policy));
+        frame::encode(&stored)
+    }
+
+    pub fn from_bytes(mut bytes: &[u8]) -> Option<Self> {
+        let limit = bytes.len();
+        let (found, writable, policy): StoredBaseline = frame::read_one(&mut bytes, limit).ok()?;
+        let (mut survey, paths) =
+            (Survey::default(), |bytes: Vec<OsString>| bytes.into_iter().map(Into::into).collect());
+        survey.found.extend(found.into_iter().map(|(path, state)| (path.into(), state)));
+        Some(Self { survey, writable: paths(writable), policy: paths(policy) })
+    }
+
     /// The host's paths that the guest can write to.
     pub fn writable(&self) -> &[PathBuf] {
         &self.writable

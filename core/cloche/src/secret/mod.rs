@@ -1,5 +1,6 @@
 //! Secrets, as settings.
 
+mod kept;
 mod source;
 mod store;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use cloche_policy::SecretHost;
 use cloche_protocol::secret::{Place, Placeholder, SecretSpec, Terms};
+pub(crate) use kept::KeptSecret;
 pub(crate) use source::Source;
 pub use store::{Keeper, SecretStore, StoredSecret};
 
@@ -199,7 +201,7 @@ impl Secret {
     pub(crate) fn spec(&self, reach: &Reach) -> Result<SecretSpec> {
         let terms = self.terms()?;
         let (value, renewal) = self.source.read(&self.name, self.ttl, reach)?;
-        Ok(SecretSpec { terms, value, renewal })
+        Ok(SecretSpec { terms, value, renewal, seed: None })
     }
 }
 

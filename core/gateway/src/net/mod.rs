@@ -11,15 +11,15 @@ use std::time::Duration;
 
 use cloche_policy::{Denial, Reason};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use self::packet::Packet;
-pub use self::published::Published;
+pub use self::published::Ports;
+use self::published::Published;
 pub use self::stream::{GuestStream, Incoming};
 use self::tcp::{Arrival, CONNECTION_LIMIT, Tcp};
-use crate::dns::Names;
 use crate::{Gateway, connection, lock};
 
 const READ_SIZE: usize = 256 << 10;
@@ -34,16 +34,17 @@ struct Shared {
 struct Driver<'a> {
     gateway: &'a Arc<Gateway>,
     shared: Arc<Shared>,
-    names: Names,
     connections: JoinSet<()>,
 }
 
 /// Serves the link until it closes, or stops making sense.
-pub async fn drive(gateway: &Arc<Gateway>, link: impl AsyncRead + AsyncWrite, ports: Vec<Published>) {
+pub async fn drive(
+    gateway: &Arc<Gateway>,
+    link: impl AsyncRead + AsyncWrite,
+    mut ports: mpsc::UnboundedReceiver<Published>,
+) {
     let shared = Arc::new(Shared { tcp: Mutex::new(Tcp::new()), changed: Notify::new() });
-    let mut driver =
-        Driver { gateway, shared: shared.clone(), names: Names::default(), connections: JoinSet::new() };
-    driver.connections.extend(ports.into_iter().map(|port| port.serve(shared.clone())));
+    let mut driver = Driver { gateway, shared: shared.clone(), connections: JoinSet::new() };
     let (mut reader, mut writer) = tokio::io::split(link);
     let (mut received, mut sending, mut sent) = (Vec::new(), Vec::new(), 0);
     loop {
@@ -73,6 +74,7 @@ pub async fn drive(gateway: &Arc<Gateway>, link: impl AsyncRead + AsyncWrite, po
                 sent = written.map_or(sending.len(), |written| sent + written);
             }
             () = shared.changed.notified() => {}
+            Some(port) = ports.recv() => drop(driver.connections.spawn(port.serve(shared.clone()))),
             () = tokio::time::sleep(delay.unwrap_or(Duration::ZERO)), if delay.is_some() => {}
             Some(_) = driver.connections.join_next() => {}
         }
@@ -85,21 +87,20 @@ pub async fn drive(gateway: &Arc<Gateway>, link: impl AsyncRead + AsyncWrite, po
 impl Driver<'_> {
     fn receive(&mut self, frame: &[u8]) {
         let Some(packet) = Packet::parse(frame) else { return };
-        let mut tcp = lock(&self.shared.tcp);
+        let (mut tcp, mut names) = (lock(&self.shared.tcp), lock(&self.gateway.names));
         let denial = match packet {
             Packet::WhoHasGateway { asker } => return packet::answer_arp(&mut tcp.wire, asker),
-            Packet::Dns { from, query } => self.names.answer(query).and_then(|(reply, denial)| {
+            Packet::Dns { from, query } => names.answer(query).and_then(|(reply, denial)| {
                 packet::answer_dns(&mut tcp.wire, from, &reply);
                 denial
             }),
             Packet::Other { header, payload, port } => {
                 packet::refuse(&mut tcp.wire, header, payload);
-                let denial =
-                    Denial::new(Reason::UnsupportedProtocol, &self.names.host_at(header.dst_addr), port);
+                let denial = Denial::new(Reason::UnsupportedProtocol, &names.host_at(header.dst_addr), port);
                 Some(denial.because(header.next_header))
             }
             Packet::Tcp { ends, opens, ip } => {
-                let (host, port) = (|| self.names.host_at(*ends.remote.ip()), ends.remote.port());
+                let (host, port) = (|| names.host_at(*ends.remote.ip()), ends.remote.port());
                 match tcp.receive(ends, opens, ip) {
                     Arrival::Handled => None,
                     Arrival::OverLimit => {

@@ -44,12 +44,12 @@ struct Secret {
 }
 
 impl Secrets {
-    pub fn add(&mut self, SecretSpec { terms, value, renewal }: SecretSpec) -> Result<(), Error> {
+    pub fn add(&mut self, SecretSpec { terms, value, renewal, seed }: SecretSpec) -> Result<(), Error> {
         if self.has(&terms.name) {
             let message = format!("the sandbox already has a secret `{}`", terms.name);
             return Err(Error::new(ErrorCode::InvalidArgument, message, "rotate it, or remove it first"));
         }
-        let placeholder = placeholder::new(&terms, &value)?;
+        let placeholder = placeholder::new(&terms, &value, seed)?;
         let renewer = renewal.map(|renewal| Renewer::new(renewal, &value).into());
         let (terms, values) = (terms.into(), vec![value]);
         self.all.push(Secret { terms, placeholder, values, renewer, failure: None, is_removed: false });
@@ -155,7 +155,12 @@ impl Secrets {
         let terms = Terms { name: "TOKEN".into(), hosts, allows, places, headers, placeholder, file };
         let mut secrets = Self::default();
         secrets
-            .add(SecretSpec { terms, value: Value::new("TOKEN", value.as_bytes()).unwrap(), renewal: None })
+            .add(SecretSpec {
+                terms,
+                value: Value::new("TOKEN", value.as_bytes()).unwrap(),
+                renewal: None,
+                seed: None,
+            })
             .unwrap();
         let placeholder = secrets.all[0].placeholder.clone();
         (secrets, placeholder)

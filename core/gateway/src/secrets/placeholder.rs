@@ -3,6 +3,7 @@
 use cloche_platform::machine::random_bytes;
 use cloche_protocol::secret::{Placeholder, Terms, Value};
 use cloche_protocol::{Error, ErrorCode};
+use ring::digest::{SHA256, digest};
 
 /// Only a prefix that says what kind of token this is may be copied. A guess could copy a part of the secret.
 const KNOWN_PREFIXES: &str = "AKIA ASIA AIza dckr_pat_ dop_v1_ eyJ gho_ ghp_ ghr_ ghs_ ghu_ github_pat_ glpat- gsk_ hf_ \
@@ -22,7 +23,9 @@ const ALPHABETS: [&str; 6] = [
 /// With fewer random characters, a placeholder could turn up in a request by chance.
 const LEAST_RANDOM: usize = 16;
 
-pub fn new(terms: &Terms, value: &Value) -> Result<String, Error> {
+/// The same `seed` gives the same placeholder.
+pub fn new(terms: &Terms, value: &Value, seed: Option<[u8; 16]>) -> Result<String, Error> {
+    let seed = seed.map_or_else(random_bytes, Ok).map_err(|error| Error::io("get randomness", error))?;
     let refused = |why: &str| {
         let message = format!("the secret `{}` cannot have that placeholder: {why}", terms.name);
         Error::new(ErrorCode::InvalidArgument, message, "check the prefix, or use the default placeholder")
@@ -35,7 +38,7 @@ pub fn new(terms: &Terms, value: &Value) -> Result<String, Error> {
             .filter(|prefix| value.starts_with(prefix))
             .max_by_key(|prefix| prefix.len())
             .unwrap_or(""),
-        _ => return Ok(format!("cloche_{:032x}", u128::from_ne_bytes(random()?))),
+        _ => return Ok(format!("cloche_{:032x}", u128::from_be_bytes(seed))),
     };
     let rest =
         value.strip_prefix(prefix).ok_or_else(|| refused("its value does not begin with the prefix"))?;
@@ -49,17 +52,14 @@ pub fn new(terms: &Terms, value: &Value) -> Result<String, Error> {
         return Err(refused("its value has fewer than 16 characters after the prefix"));
     }
     let mut placeholder = prefix.to_owned();
-    for part in rest.as_bytes().chunks(256) {
+    for (index, part) in (0u32..).zip(rest.as_bytes().chunks(32)) {
+        let random = digest(&SHA256, &[&seed[..], &index.to_be_bytes()].concat());
         let draw = |(byte, random): (&u8, u8)| {
             if is_separator(byte) { *byte } else { alphabet[usize::from(random) % alphabet.len()] }
         };
-        placeholder.extend(part.iter().zip(random::<256>()?).map(draw).map(char::from));
+        placeholder.extend(part.iter().zip(random.as_ref().iter().copied()).map(draw).map(char::from));
     }
     Ok(placeholder)
-}
-
-fn random<const N: usize>() -> Result<[u8; N], Error> {
-    random_bytes().map_err(|error| Error::io("get randomness", error))
 }
 
 #[cfg(test)]
@@ -69,7 +69,7 @@ mod tests {
 
     fn shaped(value: &str, placeholder: Placeholder) -> Option<String> {
         let terms = Terms { placeholder, ..Terms::clone(&Secrets::one(value, &[]).0.all[0].terms) };
-        new(&terms, &Value::new("TOKEN", value.as_bytes()).unwrap()).ok()
+        new(&terms, &Value::new("TOKEN", value.as_bytes()).unwrap(), None).ok()
     }
 
     #[test]

@@ -1,7 +1,8 @@
-//! The sandbox's own CA. Its key never leaves the supervisor's memory.
+//! The sandbox's own CA. Its key is only in the supervisor's memory, and in the store's folder for a detached sandbox or a snapshot.
 
 use std::collections::HashMap;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use cloche_policy::Host;
@@ -10,6 +11,7 @@ use rcgen::{
     KeyPair, KeyUsagePurpose, SanType,
 };
 use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::NoServerSessionStorage;
 use time::{Duration, OffsetDateTime};
@@ -26,12 +28,29 @@ pub struct Authority {
 
 impl Authority {
     pub fn new(sandbox: &str) -> Result<Self, rcgen::Error> {
-        let mut params = params(&format!("cloche sandbox {sandbox}"), Duration::days(3650));
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate()?;
+        let (params, key) = (own_params(sandbox), KeyPair::generate()?);
         let certificate = params.self_signed(&key)?.into();
         Ok(Self { issuer: Issuer::new(params, key), certificate, servers: Mutex::default() })
+    }
+
+    /// The one in this file of PEM, which is made if it is missing: a guest may have copied its certificate anywhere.
+    /// Its first line is the id of the sandbox that it is named after.
+    pub fn kept(sandbox: &str, path: &Path) -> io::Result<Self> {
+        if !path.try_exists()? {
+            let made = Self::new(sandbox).map_err(io::Error::other)?;
+            let text = format!(
+                "{sandbox}\n{}{}",
+                super::to_pem(&made.certificate),
+                made.issuer.key().serialize_pem()
+            );
+            return cloche_platform::detached::replace(path, text.as_bytes()).map(|()| made);
+        }
+        let text = std::fs::read_to_string(path)?;
+        let key = PrivatePkcs8KeyDer::from_pem_slice(text.as_bytes()).map_err(io::Error::other)?;
+        let params = own_params(text.lines().next().unwrap_or_default());
+        let issuer = Issuer::new(params, KeyPair::try_from(&key).map_err(io::Error::other)?);
+        let certificate = CertificateDer::from_pem_slice(text.as_bytes()).map_err(io::Error::other)?;
+        Ok(Self { issuer, certificate, servers: Mutex::default() })
     }
 
     pub fn certificate(&self) -> &CertificateDer<'static> {
@@ -75,6 +94,13 @@ impl Authority {
         let key = KeyPair::generate()?;
         Ok((params.signed_by(&key, &self.issuer)?.into(), key.serialize_der().into()))
     }
+}
+
+fn own_params(sandbox: &str) -> CertificateParams {
+    let mut params = params(&format!("cloche sandbox {sandbox}"), Duration::days(3650));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
 }
 
 /// A certificate starts early, for a guest whose clock is behind.

@@ -47,6 +47,12 @@ impl Image {
         self.store.place_of(&self.id).join(DISK)
     }
 
+    /// Keeps it in the store for as long as there is a file at `path`, which must be on the same file system.
+    pub fn pin(&self, path: &std::path::Path) -> Result<()> {
+        let _ = fs::remove_file(path);
+        fs::hard_link(self.store.place_of(&self.id).join(DESCRIPTION), path).map_err(store_failed)
+    }
+
     /// The files as a folder of this user's, without devices and set-id bits. The first call makes it.
     pub fn tree(&self) -> Result<PathBuf> {
         let unpacked = self.store.place_of(&self.id).join(UNPACKED);

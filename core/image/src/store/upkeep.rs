@@ -115,6 +115,13 @@ impl Store {
         let place = self.place_of(id);
         let Some(file) = if_found(lock_file(&place.join(DESCRIPTION)))? else { return Ok(true) };
         let Some(lock) = Lock::if_free(file).map_err(store_failed)? else { return Ok(false) };
+        if place
+            .join(DESCRIPTION)
+            .metadata()
+            .is_ok_and(|pinned| cloche_platform::detached::names_of(&pinned) > 1)
+        {
+            return Ok(false);
+        }
         let random = cloche_platform::machine::random_bytes().map_err(store_failed)?;
         let path = self.folder.join(WORK).join(format!("old-{:016x}", u64::from_ne_bytes(random)));
         fs::rename(place, &path).map_err(store_failed)?;

@@ -13,6 +13,7 @@ use super::{Stream, into_async};
 const AGENT: RawFd = 3;
 const NETWORK: RawFd = 4;
 const LIFELINE: RawFd = 5;
+const MONITOR: RawFd = 6;
 
 /// The supervisor's ends.
 pub struct Spawned {
@@ -21,6 +22,8 @@ pub struct Spawned {
     pub network: Stream,
     /// Carries the jail's report. Closing it ends the engine.
     pub lifeline: Stream,
+    /// Carries the orders to save a VM.
+    pub monitor: Stream,
     /// The guest's console, and the engine's own complaints.
     pub console: pipe::Receiver,
 }
@@ -30,6 +33,7 @@ pub struct Inherited {
     pub agent: OwnedFd,
     pub network: OwnedFd,
     pub lifeline: UnixStream,
+    pub monitor: UnixStream,
 }
 
 /// Starts `command` with an empty environment and nothing open but its links.
@@ -40,14 +44,21 @@ pub fn spawn(mut command: Command) -> io::Result<Spawned> {
         mappings.push(FdMapping { parent_fd: theirs.into(), child_fd });
         into_async(ours)
     };
-    let (agent, network, lifeline) = (link(AGENT)?, link(NETWORK)?, link(LIFELINE)?);
+    let (agent, network, lifeline, monitor) = (link(AGENT)?, link(NETWORK)?, link(LIFELINE)?, link(MONITOR)?);
     let (console, console_input) = io::pipe()?;
     // libkrun opens its console by path, perhaps as another user.
     rustix::fs::fchmod(&console_input, rustix::fs::Mode::from_raw_mode(0o622))?;
     command.env_clear().stdin(Stdio::null()).stdout(console_input.try_clone()?).stderr(console_input);
     command.fd_mappings(mappings).map_err(io::Error::other)?;
     let child = tokio::process::Command::from(command).spawn()?;
-    Ok(Spawned { child, agent, network, lifeline, console: pipe::Receiver::from_owned_fd(console.into())? })
+    Ok(Spawned {
+        child,
+        agent,
+        network,
+        lifeline,
+        monitor,
+        console: pipe::Receiver::from_owned_fd(console.into())?,
+    })
 }
 
 /// Takes the descriptors that [`spawn`] passed, and closes any others.
@@ -66,8 +77,13 @@ pub unsafe fn inherit() -> io::Result<Inherited> {
         }
     };
     // SAFETY: by this function's contract.
-    unsafe { super::close_from(LIFELINE as u32 + 1) }?;
-    Ok(Inherited { agent: take(AGENT)?, network: take(NETWORK)?, lifeline: take(LIFELINE)?.into() })
+    unsafe { super::close_from(MONITOR as u32 + 1) }?;
+    Ok(Inherited {
+        agent: take(AGENT)?,
+        network: take(NETWORK)?,
+        lifeline: take(LIFELINE)?.into(),
+        monitor: take(MONITOR)?.into(),
+    })
 }
 
 /// The number by which a program that this process executes will know `descriptor`.

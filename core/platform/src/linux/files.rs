@@ -1,9 +1,9 @@
 //! The user's files.
 
-use std::fs::{DirBuilder, Metadata};
+use std::fs::{DirBuilder, File, Metadata};
 use std::hash::Hash;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// Temporary files that must not lie under a folder that the environment chose.
@@ -31,6 +31,11 @@ fn path_in(variable: &str) -> Option<PathBuf> {
 /// Makes a folder, and any parents, that only this user may enter.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// A new file, which only this handle can write to, and only this user can read.
+pub fn create_read_only(path: &Path) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(0o400).open(path)
 }
 
 /// Whether a file is this user's, and closed to all others.

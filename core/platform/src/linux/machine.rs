@@ -41,6 +41,18 @@ pub fn boot_id() -> Vec<u8> {
     std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
+/// Its make, its model and its features.
+pub fn processor() -> String {
+    let Ok(file) = std::fs::File::open("/proc/cpuinfo") else { return String::new() };
+    let first = io::BufRead::lines(io::BufReader::new(file))
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
+    first
+        .filter(|line| ["vendor_id", "model name", "flags"].iter().any(|key| line.starts_with(key)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
 pub fn memory_mib() -> u64 {
     let info = rustix::system::sysinfo();
     (info.totalram * u64::from(info.mem_unit)) >> 20

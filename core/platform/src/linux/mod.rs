@@ -1,4 +1,7 @@
 pub mod beneath;
+pub mod clock;
+pub mod descriptors;
+pub mod detached;
 pub mod disk;
 pub mod engine;
 pub mod files;
@@ -13,6 +16,7 @@ pub mod programs;
 pub mod supervisor;
 pub mod tap;
 pub mod terminal;
+pub mod trees;
 pub mod unpack;
 
 /// A two-way byte stream between two of cloche's processes.

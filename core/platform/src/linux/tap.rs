@@ -2,22 +2,18 @@
 //! the supervisor and there speaks the same framing as a VM's.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use cloche_protocol::network::{GUEST_MAC, MTU};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
-};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
-use super::Stream;
+use super::{Stream, descriptors};
 use crate::Unavailable;
 
 const DEVICE: &str = "/dev/net/tun";
@@ -26,14 +22,7 @@ const FRAME_LIMIT: usize = MTU + 14;
 
 /// Makes `eth0` in this process's network namespace, and sends its other end over `link`.
 pub(crate) fn send_new(link: BorrowedFd<'_>) -> Result<(), Unavailable> {
-    let sent = create().and_then(|tap| {
-        let (descriptors, mut space) =
-            ([tap.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        Ok(rustix::net::sendmsg(link, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?)
-    });
-    sent.map(drop).map_err(|error| {
+    create().and_then(|tap| descriptors::send(link, &[0], tap)).map_err(|error| {
         let fix = match error.kind() {
             io::ErrorKind::PermissionDenied => format!("give it its usual mode: `sudo chmod 666 {DEVICE}`"),
             _ => format!("run `sudo modprobe tun`; in a container, pass `--device {DEVICE}`"),
@@ -74,21 +63,10 @@ pub struct Tap {
 
 impl Tap {
     pub async fn receive(link: Stream) -> io::Result<Self> {
-        let receive = || {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            rustix::net::recvmsg(
-                &link,
-                &mut [IoSliceMut::new(&mut [0])],
-                &mut control,
-                RecvFlags::CMSG_CLOEXEC,
-            )?;
-            match control.drain().next() {
-                Some(RecvAncillaryMessage::ScmRights(mut descriptors)) => Ok(descriptors.next()),
-                _ => Ok(None),
-            }
-        };
-        let device = link.async_io(Interest::READABLE, receive).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let device = link
+            .async_io(Interest::READABLE, || descriptors::receive(&link))
+            .await?
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
         // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
         Ok(Self { device: unsafe { AsyncFd::register_with_interest(device, Interest::READABLE) }?, link })
     }

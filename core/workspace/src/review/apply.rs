@@ -234,7 +234,7 @@ impl ChangeSet {
         Ok(Some(true))
     }
 
-    fn is(&self, root: &Root, path: &Path, version: &Option<Version>) -> io::Result<bool> {
+    pub(super) fn is(&self, root: &Root, path: &Path, version: &Option<Version>) -> io::Result<bool> {
         Ok(match (root.find(path)?, version) {
             (Found::Nothing, None) | (Found::Folder, Some(Version::Folder)) => true,
             (Found::Link(found), Some(Version::Link(target))) => found == from_guest_bytes(target),

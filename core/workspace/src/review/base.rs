@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use cloche_image::disk::{Kind, Node, Reader};
 use cloche_platform::machine::from_guest_bytes;
 
+use super::change_set::Version;
+
 const BLOCK: u64 = 4096;
 
 pub struct Base {
@@ -23,6 +25,16 @@ impl Base {
     /// No link is followed.
     pub fn find(&mut self, path: &Path) -> io::Result<Option<Node>> {
         self.number(path)?.map(|number| self.disk.node(number)).transpose()
+    }
+
+    /// What is at a path. A file's bytes are added to `contents`.
+    pub fn keep(&mut self, path: &Path, contents: &File) -> io::Result<Option<Version>> {
+        let Some(node) = self.find(path)? else { return Ok(None) };
+        Ok(Some(match node.kind {
+            Kind::File => Version::kept(&mut self.disk.data(&node)?, node.inode.mode.into(), contents)?,
+            Kind::Symlink => Version::Link(self.disk.block(&node, 0)?.into()),
+            _ => Version::Folder,
+        }))
     }
 
     /// Every path below this one.

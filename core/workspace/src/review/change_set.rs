@@ -186,9 +186,13 @@ impl ChangeSets {
         }
     }
 
-    /// Removes those that have been applied, and the kept copies of workspaces. Gives the bytes freed.
+    /// Removes those that have been applied, unless their sandbox is still there, and the kept copies of workspaces. Gives the bytes freed.
     pub fn prune(&self) -> Result<u64, Error> {
-        Ok(sweep(&self.0, |folder| folder.join(APPLIED).exists()) + super::copy::prune_copies()?)
+        let is_pinned = |folder: &Path| {
+            folder.join(MANIFEST).metadata().is_ok_and(|file| cloche_platform::detached::names_of(&file) > 1)
+        };
+        Ok(sweep(&self.0, |folder| folder.join(APPLIED).exists() && !is_pinned(folder))
+            + super::copy::prune_copies()?)
     }
 }
 
@@ -215,12 +219,39 @@ impl ChangeSet {
         self.bundle().map(|bundle| (PathBuf::new(), bundle)).into_iter().chain(others).collect()
     }
 
+    /// Keeps it from `prune` for as long as there is a file at `path`.
+    #[doc(hidden)]
+    pub fn pin(&self, path: &Path) -> io::Result<()> {
+        fs::hard_link(self.folder.join(MANIFEST), path)
+    }
+
+    /// Whether it holds just what another does.
+    #[doc(hidden)]
+    pub fn repeats(&self, other: &Self) -> bool {
+        let same = |first: &Path, second: &Path| {
+            File::open(first).and_then(|first| is_same(first, File::open(second)?)).unwrap_or(false)
+        };
+        let (ours, theirs) = (self.bundles(), other.bundles());
+        (self.changes().ok(), &self.not_kept, ours.len())
+            == (other.changes().ok(), &other.not_kept, theirs.len())
+            && same(&self.folder.join(CONTENTS), &other.folder.join(CONTENTS))
+            && ours.iter().zip(&theirs).all(|(ours, theirs)| ours.0 == theirs.0 && same(&ours.1, &theirs.1))
+    }
+
     pub(super) fn contents(&self, offset: u64, size: u64) -> io::Result<impl Read + use<>> {
         let mut file = File::open(self.folder.join(CONTENTS))?;
         if file.metadata()?.len() < offset.saturating_add(size) {
             return Err(io::Error::other("the change set is damaged"));
         }
         file.seek(SeekFrom::Start(offset)).map(|_| file.take(size))
+    }
+}
+
+impl Version {
+    /// A file whose bytes are added to `contents`.
+    pub fn kept(data: &mut impl Read, mode: u32, mut contents: &File) -> io::Result<Self> {
+        let offset = contents.seek(SeekFrom::End(0))?;
+        io::copy(data, &mut contents).map(|size| Self::File { offset, size, mode: mode & 0o777 })
     }
 }
 

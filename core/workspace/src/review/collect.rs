@@ -17,6 +17,7 @@ use super::change_set::{
     COMMITS, CONTENTS, Header, MANIFEST, NESTED, NESTED_COMMITS, Record, SETS, VERSION, Version, is_same,
 };
 use super::links::Links;
+use super::rebase::Rebase;
 use super::records::Records;
 use super::repositories::Watch;
 use super::screen::Screen;
@@ -55,8 +56,13 @@ struct Collector<'a> {
 }
 
 impl Review {
-    /// Takes the changes in `stream`.
-    pub fn collect(&self, copy: &Copy, stream: &mut impl Read) -> Result<Collected, Error> {
+    /// Takes the changes in `stream`. `earlier` are those that were taken from the same guest, the oldest first.
+    pub fn collect(
+        &self,
+        copy: &Copy,
+        earlier: &[ChangeSet],
+        stream: &mut impl Read,
+    ) -> Result<Collected, Error> {
         let sets = own_folder(SETS)?;
         let (staged, _lock) = staging(&sets).map_err(|error| failed("use", &sets, &error))?;
         let collect = || {
@@ -75,8 +81,15 @@ impl Review {
                 too_large: HashMap::new(),
             };
             collector.read(stream)?;
-            let Collector { watch, contents, records, too_large, .. } = collector;
+            let Collector { watch, contents, records, too_large, mut base, .. } = collector;
             let (mut records, mut not_kept) = records.finish();
+            Rebase {
+                records: &mut records,
+                contents: &contents,
+                base: &mut base,
+                is_complete: not_kept.is_empty(),
+            }
+            .onto(earlier, &self.root)?;
             self.leave_out_tangled_links(&mut records);
             moves::keep_sources(&mut records, &contents, &too_large)?;
             not_kept.extend(watch.not_kept());
@@ -189,27 +202,14 @@ impl Collector<'_> {
             }
             return Ok(());
         }
-        let mut keep = |data: &mut dyn Read, mode: u32| {
-            let offset = self.contents.seek(io::SeekFrom::End(0))?;
-            io::copy(data, &mut self.contents).map(|size| Version::File { offset, size, mode: mode & 0o777 })
-        };
         let new = match now {
             Now::Gone => None,
             Now::Folder => Some(Version::Folder),
-            Now::File { mode, .. } => Some(keep(data, *mode)?),
+            Now::File { mode, .. } => Some(Version::kept(data, *mode, &self.contents)?),
             Now::Link { target } => Some(Version::Link(target.clone())),
             Now::Special => Some(Version::Unknown),
         };
-        let old = match &node {
-            None => None,
-            Some(node) if node.kind == Kind::File => {
-                Some(keep(&mut self.base.disk.data(node)?, node.inode.mode.into())?)
-            }
-            Some(node) if node.kind == Kind::Symlink => {
-                Some(Version::Link(self.base.disk.block(node, 0)?.into()))
-            }
-            Some(_) => Some(Version::Folder),
-        };
+        let old = self.base.keep(path, &self.contents)?;
         let is_unchanged = match (&old, &new, &node, now) {
             (
                 Some(Version::File { mode: was, .. }),
@@ -244,7 +244,7 @@ impl Collector<'_> {
     }
 }
 
-fn record(path: &Path, old: Option<Version>, new: Option<Version>, standing: Standing) -> Record {
+pub(super) fn record(path: &Path, old: Option<Version>, new: Option<Version>, standing: Standing) -> Record {
     let (ignored, left_out) = match standing {
         Standing::Pending => (None, None),
         Standing::Ignored(part) => (Some(part.iter().count()), None),

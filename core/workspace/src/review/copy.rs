@@ -1,6 +1,7 @@
 //! The copy that a guest is given. It is a disk, kept for the next sandbox until the folder changes.
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -10,11 +11,13 @@ use std::time::SystemTime;
 use cloche_image::disk::{self, Attributes, Builder, Content};
 use cloche_platform::pack::{self, Status};
 use cloche_protocol::Error;
+use cloche_protocol::frame::{HOST_LIMIT, encode, read_one};
 
 use super::{CopiedRepository, Review, credentials, failed, outside, own_folder, staging, sweep};
 use crate::git::{self, Repository};
 use crate::shown;
 
+const REPOSITORIES: &str = "repositories";
 const COPIES: &str = "copies";
 /// Of workspaces that no sandbox is using.
 const KEPT: usize = 4;
@@ -207,13 +210,17 @@ impl Entry {
 }
 
 impl Copy {
+    /// What [`keep_in`](Self::keep_in) makes. They never change.
+    pub const KEPT_FILES: [&str; 2] = ["disk", REPOSITORIES];
+    pub const UNPACKED: &str = "unpacked";
+
     pub fn disk(&self) -> PathBuf {
         self.folder.join("disk")
     }
 
     /// Its unpacked form, for the process engine.
     pub fn tree(&self) -> Result<PathBuf, Error> {
-        let unpacked = self.folder.join("unpacked");
+        let unpacked = self.folder.join(Self::UNPACKED);
         if !unpacked.exists() {
             let staged =
                 tempfile::tempdir_in(&self.folder).map_err(|error| failed("use", &self.folder, &error))?;
@@ -221,6 +228,26 @@ impl Copy {
             let _ = fs::rename(staged.path(), &unpacked);
         }
         Ok(unpacked.join("root"))
+    }
+
+    /// Gives it a second home, which no cache's upkeep touches, and which outlasts a restart of the host.
+    pub fn keep_in(self, folder: &Path) -> io::Result<Self> {
+        fs::create_dir(folder)?;
+        fs::hard_link(self.disk(), folder.join("disk"))?;
+        File::open(self.disk())?.sync_all()?;
+        let paths = self.repositories.iter().map(|it| (it.work_tree.as_os_str(), it.git_folder.as_os_str()));
+        cloche_platform::detached::replace(&folder.join(REPOSITORIES), &encode(&paths.collect::<Vec<_>>()))?;
+        Ok(Self { notices: self.notices, ..Self::kept_in(folder)? })
+    }
+
+    pub fn kept_in(folder: &Path) -> io::Result<Self> {
+        let paths: Vec<(OsString, OsString)> =
+            read_one(&mut File::open(folder.join(REPOSITORIES))?, HOST_LIMIT)?;
+        let repositories = paths.into_iter().map(|(work_tree, git_folder)| CopiedRepository {
+            work_tree: work_tree.into(),
+            git_folder: git_folder.into(),
+        });
+        Ok(Self { repositories: repositories.collect(), ..Self::open(folder)? })
     }
 
     fn open(folder: &Path) -> io::Result<Self> {

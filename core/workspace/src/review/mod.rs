@@ -11,6 +11,7 @@ mod ignored;
 mod links;
 mod moves;
 mod outside;
+mod rebase;
 mod records;
 mod repositories;
 mod screen;

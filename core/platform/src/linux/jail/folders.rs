@@ -75,7 +75,7 @@ pub fn attach(folders: &[Folder], trees: Vec<OwnedFd>) -> Result<(), Unavailable
 }
 
 fn attach_one(index: usize, folder: &Folder, tree: &OwnedFd) -> io::Result<()> {
-    set_attributes(tree, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, Reach::AllBelow, 0)?;
+    make_plain(tree)?;
     mount_on(tree, place(index)?)?;
     // The writable parts are copied first, so no flag is ever cleared: the host's own stay.
     let parts = folder.writable.iter().filter(|path| !path.is_empty());
@@ -113,6 +113,10 @@ pub fn mount_on(tree: &OwnedFd, place: impl AsFd) -> io::Result<()> {
 pub enum Reach {
     ThisMount,
     AllBelow,
+}
+
+pub fn make_plain(tree: impl AsFd) -> io::Result<()> {
+    set_attributes(tree, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, Reach::AllBelow, 0)
 }
 
 pub fn make_read_only(tree: impl AsFd, reach: Reach) -> io::Result<()> {

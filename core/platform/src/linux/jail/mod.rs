@@ -50,6 +50,10 @@ pub struct Plan<'a> {
     pub disks: &'a [Disk],
     /// For [`Inmate::Commands`], the folder that is the guest's root, in place of the host's `/usr`.
     pub image: Option<&'a Path>,
+    /// For [`Inmate::Commands`], the folder that keeps what the guest writes, in place of memory.
+    pub kept: Option<&'a Path>,
+    /// For [`Inmate::Commands`] with nothing kept, such a folder of a snapshot's, to begin with.
+    pub earlier: Option<&'a Path>,
     pub folders: &'a [Folder],
     /// The uid and gid that the engine has inside, and so shows as the owner of its folders.
     pub owner: (u32, u32),
@@ -127,11 +131,16 @@ pub unsafe fn enter(plan: &Plan<'_>) -> Result<(Confinement, Option<Cell>), Unav
 }
 
 impl Plan<'_> {
-    /// The folders, and last the unpacked image, if there is one.
+    /// The folders, then any that is kept, any of a snapshot's, and last any unpacked image.
     fn trees(&self) -> Vec<Folder> {
-        let image = self.image.filter(|_| self.inmate == Inmate::Commands);
-        let image = image.map(|path| Folder { host: path.to_string_lossy().into(), ..Folder::default() });
-        self.folders.iter().cloned().chain(image).collect()
+        let layers = self.earlier.into_iter().chain(self.image.filter(|_| self.inmate == Inmate::Commands));
+        let layers = layers.map(|path| Folder { host: path.to_string_lossy().into(), ..Folder::default() });
+        let kept = self.kept.map(|path| Folder {
+            host: path.to_string_lossy().into(),
+            writable: vec!["".into()],
+            ..Folder::default()
+        });
+        self.folders.iter().cloned().chain(kept).chain(layers).collect()
     }
 
     fn writes(&self) -> bool {

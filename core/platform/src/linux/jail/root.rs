@@ -48,12 +48,14 @@ pub fn start(plan: &Plan<'_>) -> io::Result<()> {
 }
 
 pub fn finish(plan: &Plan<'_>, mut trees: Vec<OwnedFd>) -> Result<(), Unavailable> {
-    match trees.split_off(plan.folders.len()).pop() {
-        Some(image) => enter_image(&image).step("mount the image")?,
-        None if plan.inmate == Inmate::Hypervisor && plan.image.is_some() => {}
-        None => {
-            fs::create_dir("usr").and_then(|()| bind_read_only(SYSTEM_FOLDER, "usr")).step("bind /usr")?
-        }
+    let mut layers = trees.split_off(plan.folders.len()).into_iter();
+    let (kept, earlier) = (plan.kept.and_then(|_| layers.next()), plan.earlier.and_then(|_| layers.next()));
+    let image = layers.next();
+    if kept.is_some() || earlier.is_some() || image.is_some() {
+        enter_overlay(image.as_ref(), earlier.as_ref(), kept.as_ref()).step("mount the guest's root")?;
+    }
+    if image.is_none() && !(plan.inmate == Inmate::Hypervisor && plan.image.is_some()) {
+        make_folder("usr".as_ref()).and_then(|()| bind_read_only(SYSTEM_FOLDER, "usr")).step("bind /usr")?;
     }
     folders::make_places(&trees).step("make places for the folders")?;
     match plan.inmate {
@@ -74,25 +76,56 @@ pub fn finish(plan: &Plan<'_>, mut trees: Vec<OwnedFd>) -> Result<(), Unavailabl
 }
 
 /// Goes on in an overlay of the image. The host's root is still in reach, so whatever the jail makes
-/// next must lie in a fresh file system: a link of the image's could lead anywhere.
-fn enter_image(image: &OwnedFd) -> io::Result<()> {
-    ["lower", "upper", "work", "root"].iter().try_for_each(fs::create_dir)?;
-    folders::make_read_only(image, Reach::AllBelow)?;
-    folders::mount_on(image, folders::open(CWD, "lower")?)?;
-    mount("overlay", "root", "overlay", PLAIN, c"lowerdir=lower,upperdir=upper,workdir=work,userxattr")?;
-    for name in ["proc", "dev", "run", "run/cloche"] {
-        let place = Path::new("root").join(name);
-        if !place.symlink_metadata().is_ok_and(|file| file.is_dir()) {
-            let _ = fs::remove_file(&place);
-            fs::create_dir(&place)?;
-        }
+/// next must lie in a fresh file system: a link of the image's, or of an earlier guest's, could lead anywhere.
+fn enter_overlay(
+    image: Option<&OwnedFd>,
+    earlier: Option<&OwnedFd>,
+    kept: Option<&OwnedFd>,
+) -> io::Result<()> {
+    ["lower", "earlier", "written", "root"].iter().try_for_each(fs::create_dir)?;
+    if let Some(earlier) = earlier {
+        folders::mount_on(earlier, folders::open(CWD, "earlier")?)?;
+        // What has changed in a workspace is read from its upper layer, so that cannot become a lower one.
+        crate::trees::copy("earlier/changes".as_ref(), "written/changes".as_ref())?;
+        folders::make_read_only(earlier, Reach::AllBelow)?;
     }
+    if let Some(image) = image {
+        folders::make_read_only(image, Reach::AllBelow)?;
+        folders::mount_on(image, folders::open(CWD, "lower")?)?;
+    }
+    if let Some(kept) = kept {
+        folders::make_plain(kept)?;
+        folders::mount_on(kept, folders::open(CWD, "written")?)?;
+    }
+    // A guest sees only what is inside these, so none is a link.
+    ["written/upper", "written/work", "written/changes"].iter().try_for_each(fs::create_dir_all)?;
+    let lower = if earlier.is_some() { "earlier/upper:lower" } else { "lower" };
+    let layers = std::ffi::CString::new(format!(
+        "lowerdir={lower},upperdir=written/upper,workdir=written/work,userxattr"
+    ))?;
+    mount("overlay", "root", "overlay", PLAIN, &*layers)?;
+    ["proc", "dev", "run", "run/cloche"]
+        .iter()
+        .try_for_each(|name| make_folder(&Path::new("root").join(name)))?;
     rustix::mount::mount_move("proc", "root/proc")?;
     for (fresh, place) in [("dev", "root/dev"), ("own", "root/run/cloche")] {
         fs::create_dir(fresh)?;
         rustix::mount::mount_bind(fresh, place)?;
     }
+    if kept.is_some() || earlier.is_some() {
+        fs::create_dir("own/changes")?;
+        rustix::mount::mount_bind("written/changes", "root/run/cloche/changes")?;
+    }
     Ok(chdir("root")?)
+}
+
+/// In place of any file or link.
+fn make_folder(place: &Path) -> io::Result<()> {
+    if place.symlink_metadata().is_ok_and(|file| file.is_dir()) {
+        return Ok(());
+    }
+    let _ = fs::remove_file(place);
+    fs::create_dir(place)
 }
 
 /// Comes after the agent has set up its network through /proc/sys.

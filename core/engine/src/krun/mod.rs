@@ -1,5 +1,7 @@
 //! libkrun, on the host's hypervisor. Nothing else in cloche names the `msb_krun` crate.
 
+mod saving;
+
 use std::convert::Infallible;
 use std::ffi::c_char;
 use std::fs::File;
@@ -18,6 +20,8 @@ use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
 
+pub use self::saving::receive;
+use self::saving::{Card, KernelPlace, Saved};
 use crate::launch::Outside;
 use crate::{Engine, KERNEL_PARAMETERS, MachineSpec, initramfs};
 
@@ -54,9 +58,15 @@ impl Engine for Krun {
     fn run(&self, spec: &MachineSpec, outside: Outside<'_>) -> io::Result<Infallible> {
         // This process may be started by anyone, so it never takes the check on trust.
         self.check().map_err(io::Error::other)?;
-        let (kernel, initramfs) = (File::open(&spec.runtime.kernel)?, initramfs::build(&spec.runtime.agent)?);
+        let (kernel, file) = (File::open(&spec.runtime.kernel)?, spec.saved_memory()?);
+        let initramfs = file.is_none().then(|| initramfs::build(&spec.runtime.agent)).transpose()?;
         let (inside, (cpus, memory_mib)) = (outside.enter_jail(Inmate::Hypervisor, None)?, spec.shape()?);
-        let (image, initramfs) = BootImage::load(kernel, initramfs)?;
+        let saved = file.as_ref().map(Saved::read).transpose()?;
+        let (image, initramfs) = match &saved {
+            Some(saved) => (BootImage::blank(saved.kernel)?, String::new()),
+            None => BootImage::load(kernel, initramfs.ok_or(io::ErrorKind::NotFound)?)?,
+        };
+        let place = KernelPlace { address: image.address, length: image.memory.len(), entry: image.entry };
         // Below the gap, libkrun adds the memory that it is asked for on top of the image.
         let memory_mib = match u64::from(memory_mib) {
             asked @ ..=DEVICE_GAP_MIB => {
@@ -75,21 +85,23 @@ impl Engine for Krun {
                 machine
                     .enable_inet_hijack(false)
                     .nested_virt(false)
-                    .balloon(false)
+                    .balloon(spec.is_lasting())
+                    .balloon_stats_interval(None)
                     .rng(false)
                     .msb_metrics(false)
             })
             .kernel(|kernel| kernel.cmdline(&parameters).init_path("/init"))
             .console(|console| console.output(path_of(2)).port(PORT_NAME, agent, agent))
-            .net(|network| network.mac(GUEST_MAC).unixstream(inside.network));
-        for disk in inside.disks {
+            .net(|network| network.mac(GUEST_MAC).custom(Box::new(Card::new(inside.network))));
+        for (index, disk) in inside.disks.into_iter().enumerate() {
             let path = path_of(pass_on(disk.file)?);
             machine = machine.disk(|device| {
                 device
                     .path(path)
+                    .id(format!("disk{index}"))
                     .format(DiskImageFormat::Raw)
                     .read_only(!disk.is_writable)
-                    .sync(SyncMode::None)
+                    .sync(if spec.is_lasting() { SyncMode::Full } else { SyncMode::None })
             });
         }
         if spec.image.is_none() {
@@ -98,11 +110,22 @@ impl Engine for Krun {
         if !spec.folders.is_empty() {
             machine = machine.fs(|share| share.tag(FOLDERS_TAG).path(FOLDERS_PATH));
         }
-        machine.build().and_then(msb_krun::Vm::enter).map_err(io::Error::other)
+        let mut machine = machine.build().map_err(io::Error::other)?;
+        saved.zip(file).map(|(saved, file)| saved.restore(&mut machine, file)).transpose()?;
+        if spec.kept.is_some() {
+            let control = machine.control_handle();
+            std::thread::Builder::new().spawn(move || saving::serve(inside.monitor, control, place))?;
+        }
+        machine.enter().map_err(io::Error::other)
     }
 }
 
 impl BootImage {
+    /// Saved memory takes its place, so it is never touched.
+    fn blank(KernelPlace { address, length, entry }: KernelPlace) -> io::Result<Self> {
+        Ok(Self { memory: memory::pages(length)?, address, entry })
+    }
+
     /// libkrun takes no initramfs on x86-64, so it goes behind the kernel, which is told where.
     /// Also returns that place, as the value of `initrdmem=`.
     fn load(mut kernel: File, mut initramfs: File) -> io::Result<(Self, String)> {

@@ -1,0 +1,34 @@
+//! `cloche cp`.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use cloche::{Error, ErrorCode, Files, Result, Sandbox};
+use cloche_platform::machine::{from_guest_bytes, guest_bytes};
+
+pub async fn copy(from: &OsStr, to: &OsStr, user: Option<String>) -> Result<()> {
+    let ((source, from), (destination, to)) = (split(from), split(to));
+    let is_folder = matches!(to.as_os_str().as_encoded_bytes(), [] | b"." | b".." | [.., b'/']);
+    let to = from.file_name().filter(|_| is_folder).map_or(to.clone(), |name| to.join(name));
+    let ((Some(name), None) | (None, Some(name))) = (&source, &destination) else {
+        let hint = "write `cloche cp FILE NAME:/PATH`, or the other way round; for a local name with a colon, `./a:b`";
+        return Err(Error::new(ErrorCode::InvalidArgument, "exactly one side must be in a sandbox", hint));
+    };
+    let sandbox = Sandbox::connect(name).await?;
+    let files = user.into_iter().fold(sandbox.files(), Files::user);
+    super::named(
+        name,
+        if source.is_some() { files.copy_out(from, to).await } else { files.copy_in(from, to).await },
+    )
+}
+
+/// A colon names a sandbox unless a slash comes before it.
+fn split(text: &OsStr) -> (Option<String>, PathBuf) {
+    let bytes = guest_bytes(text);
+    match bytes.iter().position(|byte| b":/".contains(byte)).filter(|at| bytes[*at] == b':') {
+        Some(at) => {
+            (Some(String::from_utf8_lossy(&bytes[..at]).into()), from_guest_bytes(&bytes[at + 1..]).into())
+        }
+        None => (None, Path::new(text).into()),
+    }
+}

@@ -1,0 +1,213 @@
+//! Saves a running libkrun, and resumes one.
+//!
+//! The file has one frame of [`Saved`], and from [`MEMORY_START`] on the guest's memory, flat, so that
+//! copies can map it and share its pages. The engine cannot write that file: it sends pieces of it.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use cloche_platform::descriptors;
+use cloche_protocol::ByteBuf;
+use cloche_protocol::frame::{encode, read_one};
+use msb_krun::backends::net::{NetBackend, ReadError, Unixstream, WriteError};
+use msb_krun::{
+    BlockDeviceState, ExecutionState, GuestMemoryRange, MemoryCaptureOptions, MemoryCaptureSink,
+    PrivateMemoryBacking, PrivateMemoryRegion, VirtioDeviceState, Vm, VmControl,
+};
+use serde::{Deserialize, Serialize};
+
+const MEMORY_START: u64 = 4 << 20;
+const PAGE: usize = 4096;
+const VIRTIO_BLOCK: u32 = 2;
+
+/// Where the kernel lies in the guest's memory, which decides how libkrun lays that out.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct KernelPlace {
+    pub address: u64,
+    pub length: usize,
+    pub entry: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Saved {
+    pub kernel: KernelPlace,
+    /// Each address and length, in the file's order.
+    regions: Vec<(u64, u64)>,
+    processors: ByteBuf,
+    /// Each after its virtio type and its name.
+    devices: Vec<(u32, String, ByteBuf)>,
+}
+
+struct Pieces {
+    stream: BufWriter<File>,
+    regions: Vec<(u64, u64)>,
+    end: u64,
+}
+
+/// libkrun's stream back end, which keeps a frame that is half sent across a pause but does not say so.
+/// A copy gets a fresh link, and loses that frame as a real card might.
+pub struct Card(Unixstream);
+
+/// Serves the supervisor's orders, until it is gone.
+pub fn serve(mut monitor: UnixStream, control: VmControl, kernel: KernelPlace) -> io::Result<()> {
+    let answer = |mut monitor: &UnixStream, result: io::Result<()>| {
+        monitor.write_all(&encode(&result.map_err(|error| error.to_string())))
+    };
+    while let Some(pipe) = descriptors::receive(&monitor)? {
+        let paused = control.pause().map_err(io::Error::other)?;
+        answer(&monitor, save(&control, kernel, pipe.into()))?;
+        monitor.read_exact(&mut [0])?;
+        answer(&monitor, control.resume(paused).map_err(io::Error::other))?;
+    }
+    Ok(())
+}
+
+/// Writes the engine's pieces to `file`, none of them past `limit`.
+pub fn receive(mut pieces: impl Read, mut file: &File, limit: u64) -> io::Result<()> {
+    let mut total = 0u64;
+    loop {
+        let (offset, length): (u64, u64) = read_one(&mut pieces, 64)?;
+        total = total.saturating_add(length.max(PAGE as u64));
+        if offset.saturating_add(length).max(total) > limit {
+            return Err(io::Error::other("the engine sent more than the guest has"));
+        } else if length == 0 {
+            return file.set_len(offset);
+        }
+        io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+        io::copy(&mut (&mut pieces).take(length), &mut file)?;
+    }
+}
+
+fn save(control: &VmControl, kernel: KernelPlace, pipe: File) -> io::Result<()> {
+    // Each device is parked first, so that none writes to memory while that is read.
+    let device = |(kind, name): (u32, String)| {
+        let state = match kind {
+            VIRTIO_BLOCK => control.capture_block_device_state(&name).map(|state| state.encode()),
+            _ => control.capture_virtio_device_state(kind, &name).map(|state| state.encode()),
+        };
+        Ok((kind, name, state.map_err(io::Error::other)?.map_err(io::Error::other)?.into()))
+    };
+    let devices = control
+        .virtio_device_inventory()
+        .map_err(io::Error::other)?
+        .into_iter()
+        .map(device)
+        .collect::<io::Result<_>>()?;
+    let processors = control
+        .capture_execution_state()
+        .map_err(io::Error::other)?
+        .encode()
+        .map_err(io::Error::other)?
+        .into();
+
+    let mut pieces =
+        Pieces { stream: BufWriter::with_capacity(1 << 16, pipe), regions: Vec::new(), end: MEMORY_START };
+    let (plan, options) =
+        (control.plan_full_memory_capture().map_err(io::Error::other)?, MemoryCaptureOptions::default());
+    let captured = control.capture_memory(&plan, options, &mut pieces);
+    // Publishing it would make libkrun track every later write.
+    control.abandon_memory_capture(&plan).and(captured).map_err(io::Error::other)?;
+
+    let header = encode(&Saved { kernel, regions: std::mem::take(&mut pieces.regions), processors, devices });
+    if header.len() as u64 > MEMORY_START {
+        return Err(io::Error::other("the state of its devices is too large"));
+    }
+    pieces.send(0, &header)?;
+    pieces.send(pieces.end, &[]).and_then(|()| pieces.stream.flush())
+}
+
+impl Saved {
+    pub fn read(mut file: &File) -> io::Result<Self> {
+        read_one(&mut file, MEMORY_START as usize)
+    }
+
+    pub fn restore(self, machine: &mut Vm, file: File) -> io::Result<()> {
+        let mut end = MEMORY_START;
+        let region = |(guest_address, length): (u64, u64)| {
+            let file_offset = end;
+            end = end.saturating_add(length);
+            PrivateMemoryRegion { guest_address, length, file_offset }
+        };
+        machine.set_private_memory_backing(PrivateMemoryBacking::new(
+            file,
+            self.regions.into_iter().map(region).collect(),
+        )?);
+        machine.set_execution_restore(ExecutionState::decode(&self.processors).map_err(io::Error::other)?);
+        for (kind, name, state) in self.devices {
+            match kind {
+                VIRTIO_BLOCK => machine.add_block_device_restore(
+                    name,
+                    BlockDeviceState::decode(&state).map_err(io::Error::other)?,
+                ),
+                _ => machine
+                    .add_virtio_device_restore(VirtioDeviceState::decode(&state).map_err(io::Error::other)?),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Pieces {
+    fn send(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(&encode(&(offset, bytes.len()))).and_then(|()| self.stream.write_all(bytes))
+    }
+}
+
+impl MemoryCaptureSink for Pieces {
+    /// Pages of zeros become holes.
+    fn write_bytes(&mut self, range: GuestMemoryRange, bytes: &[u8]) -> io::Result<()> {
+        let is_used: Vec<_> = bytes.chunks(PAGE).map(|page| *page != [0; PAGE][..page.len()]).collect();
+        let mut start = 0;
+        for run in is_used.chunk_by(|first, second| first == second) {
+            let end = (start + run.len() * PAGE).min(bytes.len());
+            if run[0] {
+                self.send(self.end + start as u64, &bytes[start..end])?;
+            }
+            start = end;
+        }
+        self.write_zero(range)
+    }
+
+    fn write_zero(&mut self, range: GuestMemoryRange) -> io::Result<()> {
+        match self.regions.last_mut() {
+            Some((address, length)) if *address + *length == range.start() => *length += range.length(),
+            _ => self.regions.push((range.start(), range.length())),
+        }
+        self.end += range.length();
+        Ok(())
+    }
+}
+
+impl Card {
+    pub fn new(link: OwnedFd) -> Self {
+        Self(Unixstream::new(link))
+    }
+}
+
+impl NetBackend for Card {
+    fn read_frame(&mut self, buffer: &mut [u8]) -> Result<usize, ReadError> {
+        self.0.read_frame(buffer)
+    }
+
+    fn write_frame(&mut self, header: usize, buffer: &mut [u8]) -> Result<(), WriteError> {
+        self.0.write_frame(header, buffer)
+    }
+
+    fn has_unfinished_write(&self) -> bool {
+        self.0.has_unfinished_write()
+    }
+
+    fn try_finish_write(&mut self, header: usize, buffer: &[u8]) -> Result<(), WriteError> {
+        self.0.try_finish_write(header, buffer)
+    }
+
+    fn supports_quiesce(&self) -> bool {
+        true
+    }
+
+    fn raw_socket_fd(&self) -> RawFd {
+        self.0.raw_socket_fd()
+    }
+}

@@ -1,0 +1,192 @@
+//! A supervisor that has no owner: how it leaves its creator, how it is found, and how it is ended.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use cloche_protocol::detached::{ENGINE_LOCK, SOCKET, SUPERVISOR_LOCK};
+use rustix::fs::FlockOperation;
+use rustix::process::{
+    Flock, FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open, pidfd_send_signal,
+};
+pub use tokio::net::UnixListener as Listener;
+
+use super::{Stream, into_async};
+
+/// How long a killed process may take to go.
+const DEATH_LIMIT: Duration = Duration::from_secs(30);
+
+/// A client's end of the control link. Dropping it hangs up, whoever else holds the descriptor.
+pub struct Line(UnixStream);
+
+/// What a sandbox's processes take of the host.
+#[derive(Default)]
+pub struct Usage {
+    pub processes: u64,
+    pub cpu: Duration,
+    pub resident_bytes: u64,
+}
+
+/// Starts `command` with the control link as its stdin and the log as its stdout. It blocks until that
+/// has called [`leave_creator`].
+pub fn spawn(mut command: Command, log: File) -> io::Result<Line> {
+    let (control, theirs) = UnixStream::pair()?;
+    command.current_dir("/").stdin(OwnedFd::from(theirs)).stdout(log).stderr(Stdio::null());
+    // A caller that reaps all its children, or ignores them, makes the wait fail.
+    drop(command.spawn()?.wait());
+    Ok(Line(control))
+}
+
+/// Returns in a new process, which is nobody's child and has no terminal.
+///
+/// # Safety
+///
+/// The process must have one thread.
+pub unsafe fn leave_creator() -> io::Result<()> {
+    // SAFETY: with one thread, no lock is held across the fork.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(rustix::process::setsid().map(drop)?),
+        _ => std::process::exit(0),
+    }
+}
+
+/// Makes this process the sandbox's supervisor, for as long as the file stays open.
+pub fn claim(folder: &Path) -> io::Result<(File, Listener)> {
+    let lock = lock_file(&folder.join(SUPERVISOR_LOCK))?;
+    // This kind of lock names its holder, and no child inherits it.
+    rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive)?;
+    let _ = fs::remove_file(folder.join(SOCKET));
+    Ok((lock, Listener::bind(socket_in(&File::open(folder)?))?))
+}
+
+/// Waits until no earlier engine can write to the sandbox's disk, and keeps later ones from it.
+pub fn claim_disk(folder: &Path) -> io::Result<File> {
+    let lock = lock_file(&folder.join(ENGINE_LOCK))?;
+    until(|| Ok(lock.try_lock().is_ok()))?;
+    Ok(lock)
+}
+
+pub async fn connect(folder: &Path) -> io::Result<Line> {
+    let folder = File::open(folder)?;
+    Ok(Line(Stream::connect(socket_in(&folder)).await?.into_std()?))
+}
+
+/// The supervisor, if there is one. Its id is unknown from another PID namespace.
+pub fn supervisor(folder: &Path) -> io::Result<Option<Option<u32>>> {
+    let lock = match File::open(folder.join(SUPERVISOR_LOCK)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        lock => lock?,
+    };
+    let holder = fcntl_getlk(&lock, &Flock::from(FlockType::WriteLock))?;
+    Ok(holder.map(|holder| holder.pid.map(|pid| pid.as_raw_pid().unsigned_abs())))
+}
+
+/// Kills the supervisor, if there is one, and waits until it and its engine are gone.
+pub fn kill(folder: &Path) -> io::Result<()> {
+    until(|| {
+        let Some(id) = supervisor(folder)? else { return Ok(true) };
+        let pid = id.and_then(|id| Pid::from_raw(id as i32));
+        let process =
+            pidfd_open(pid.ok_or(io::Error::other("it is in another PID namespace"))?, PidfdFlags::empty());
+        // The id may have passed to another process meanwhile.
+        if let (Ok(process), true) = (process, supervisor(folder)? == Some(id)) {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+        Ok(false)
+    })?;
+    claim_disk(folder).map(drop)
+}
+
+/// Stops or continues each child of a process.
+pub fn suspend_children(parent: u32, is_stopped: bool) -> io::Result<()> {
+    let signal = if is_stopped { Signal::STOP } else { Signal::CONT };
+    let found: Vec<_> =
+        children(parent).into_iter().filter_map(|child| Pid::from_raw(child as i32)).collect();
+    if found.is_empty() {
+        return Err(io::Error::other("its process was not found"));
+    }
+    Ok(found.into_iter().try_for_each(|child| rustix::process::kill_process(child, signal))?)
+}
+
+/// Of a process and all below it, those that have ended included.
+pub fn usage(root: u32) -> Usage {
+    let (mut usage, mut waiting) = (Usage::default(), vec![root]);
+    while let Some(pid) = waiting.pop() {
+        let Ok(stat) = fs::read(format!("/proc/{pid}/stat")) else { continue };
+        // The name, which a guest may choose, ends at the last bracket.
+        let stat = String::from_utf8_lossy(&stat);
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        let numbers: Vec<u64> = fields.map(|field| field.parse().unwrap_or(0)).collect();
+        usage.processes += 1;
+        usage.cpu += Duration::from_millis(10 * numbers.iter().skip(11).take(4).sum::<u64>());
+        usage.resident_bytes += numbers.get(21).map_or(0, |pages| pages * 4096);
+        waiting.extend(children(pid));
+    }
+    usage
+}
+
+/// Replaces a file whole, and only returns once that would outlast a power cut.
+pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Whether a path still names an open file.
+pub fn is_at(file: &File, path: &Path) -> bool {
+    let identity = |file: fs::Metadata| (file.dev(), file.ino());
+    file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|named| identity(open) == identity(named)))
+}
+
+/// How many names a file has.
+pub fn names_of(file: &fs::Metadata) -> u64 {
+    file.nlink()
+}
+
+impl Line {
+    pub fn stream(&self) -> io::Result<Stream> {
+        into_async(self.0.try_clone()?)
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists.flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<_>>()).collect()
+}
+
+fn lock_file(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// A socket's address holds only about a hundred bytes.
+fn socket_in(folder: &File) -> String {
+    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())
+}
+
+fn until(mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
+    let start = Instant::now();
+    while !is_done()? {
+        if start.elapsed() > DEATH_LIMIT {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "one of its processes does not end"));
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}

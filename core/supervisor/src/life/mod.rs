@@ -1,0 +1,292 @@
+//! From the owner's description to a running guest, and back to nothing.
+
+mod serving;
+mod snapshots;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use cloche_engine::{Choice, Machine, MachineSpec};
+use cloche_gateway::Gateway;
+use cloche_image::{host, stored};
+use cloche_platform::machine;
+use cloche_protocol::agent::{Entry, FromAgent, ID_PATH, Setup, WorkspaceSetup};
+use cloche_protocol::control::{Engine, ImageSpec, JailGap, Limits, SandboxInfo, SandboxSpec};
+use cloche_protocol::detached::{AUTHORITY, Kept};
+use cloche_protocol::gateway::Report;
+use cloche_protocol::snapshot::Session;
+use cloche_protocol::transport::{Outbox, Reader};
+use cloche_protocol::{ByteBuf, Error, Hello, VERSION};
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+use tokio::time::Duration;
+use tracing::Instrument;
+
+use self::serving::Guest;
+use crate::failure::{self, Failure};
+use crate::reports::Reporter;
+use crate::supplies::Supplies;
+
+pub struct Owner<R> {
+    pub messages: Reader<R>,
+    pub gone: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+struct Sandbox {
+    id: String,
+    choice: Choice,
+    gateway: Arc<Gateway>,
+    supplies: Supplies,
+    machine: Machine,
+    env: Vec<(String, ByteBuf)>,
+    patience: Duration,
+    limits: Limits,
+    image: Option<ImageSpec>,
+    workspace: Option<WorkspaceSetup>,
+    folders: Vec<String>,
+    kept: Option<Kept>,
+    /// Until the guest has gone on with it; or why it cannot.
+    session: Result<Option<Session>, String>,
+}
+
+pub async fn live(mut owner: Owner<impl AsyncRead + Unpin>, to_owner: &Outbox) -> Result<(), Error> {
+    let Some(spec) = owner.next::<SandboxSpec>().await else { return Ok(()) };
+    owner.messages.wipe();
+    live_as(spec, owner, to_owner).await
+}
+
+pub async fn live_as(
+    spec: SandboxSpec,
+    owner: Owner<impl AsyncRead + Unpin>,
+    to_owner: &Outbox,
+) -> Result<(), Error> {
+    let id = machine::random_bytes::<6>().map_err(|error| Error::io("get randomness", error))?;
+    let id = spec.kept.as_ref().map_or(id.map(|byte| format!("{byte:02x}")).concat(), |kept| kept.id.clone());
+    let span = tracing::info_span!("sandbox", id);
+    run(id, spec, owner, to_owner).instrument(span).await
+}
+
+async fn run(
+    id: String,
+    spec: SandboxSpec,
+    mut owner: Owner<impl AsyncRead + Unpin>,
+    to_owner: &Outbox,
+) -> Result<(), Error> {
+    let (report_sender, mut reports) = mpsc::unbounded_channel();
+    let mut reporter = Reporter::new(id.clone(), to_owner.clone());
+    let (mut sandbox, links) = Sandbox::start(id, spec, report_sender)?;
+    let gateway = sandbox.gateway.clone();
+    let network = async move {
+        let Some(frames) = links.network.open().await else { return Ok(()) };
+        gateway.serve(frames).await
+    };
+    let mut network = tokio::spawn(network.in_current_span());
+    let mut network_result = None;
+
+    let result = {
+        let mut served = std::pin::pin!(sandbox.serve(links.agent, &mut owner, to_owner));
+        loop {
+            tokio::select! {
+                // A denial reaches the owner before the end of the command that met it.
+                biased;
+                Some(report) = reports.recv() => reporter.send(report),
+                result = &mut served => break result,
+                result = &mut network => {
+                    network_result = Some(result);
+                    break Err(Failure::Stopped);
+                }
+            }
+        }
+    };
+
+    let console = sandbox.machine.console().clone();
+    let status = sandbox.machine.stop().await;
+    // With the engine gone, the gateway reads the guest's last frames and finishes the log.
+    let network_result = match network_result {
+        Some(result) => result,
+        None => network.await,
+    };
+    while let Ok(report) = reports.try_recv() {
+        reporter.send(report);
+    }
+    reporter.admit_gap();
+    network_result.map_err(|error| Error::io("run the gateway", error))??;
+    result.map_err(|failure| failure.explain(console.tail(), status, sandbox.limits.memory_mib))
+}
+
+impl Sandbox {
+    /// Everything that can be refused is refused here, before anything boots.
+    fn start(
+        id: String,
+        spec: SandboxSpec,
+        reports: mpsc::UnboundedSender<Report>,
+    ) -> Result<(Self, cloche_engine::Links), Error> {
+        let SandboxSpec {
+            runtime,
+            engine,
+            image,
+            workspace,
+            data_folder,
+            limits,
+            folders,
+            owner,
+            gateway,
+            env,
+            mut files,
+            guest_timeout,
+            kept,
+            origin,
+        } = spec;
+        if image.is_none() {
+            host::check()?;
+        }
+        let choice = cloche_engine::choose(engine)?;
+        let (workspace, copy) = workspace.map_or((None, None), |(workspace, disk)| (Some(workspace), disk));
+        let limits = choice.limits(
+            limits,
+            kept.is_some()
+                || origin.is_some()
+                || image.is_some()
+                || workspace.as_ref().is_some_and(|workspace| workspace.is_writable),
+        )?;
+        let targets: Vec<_> = folders.iter().map(|folder| folder.guest.clone()).collect();
+        let home = kept.as_ref().map(|kept| &kept.folder).or(origin.as_ref().map(|origin| &origin.folder));
+        files.extend(home.map(|_| (ID_PATH.into(), format!("{id}\n").into_bytes().into())));
+        // A snapshot that was imported has none.
+        let authority = home.map(|home| home.join(AUTHORITY)).filter(|path| kept.is_some() || path.exists());
+        let mut supplies = Supplies::new(
+            targets.iter().chain(workspace.iter().map(|workspace| &workspace.path)).cloned().collect(),
+            files,
+            &env,
+        );
+        for secret in &gateway.secrets {
+            supplies.add_files(supplies.checked_file(&secret.terms)?);
+        }
+        let mut machine = MachineSpec {
+            choice: choice.clone(),
+            runtime,
+            image: image.as_ref().map(|image| image.files.clone()),
+            copy,
+            data_folder,
+            kept: kept.clone(),
+            origin,
+            limits,
+            folders,
+            owner,
+        };
+        let session = snapshots::session_for(&mut machine);
+        // Its process loads while the CA is made. If this returns early, it ends with its lifeline.
+        let (machine, links) = Machine::start(&id, machine)?;
+        let gateway = Gateway::new(&id, gateway, authority.as_deref(), reports)?;
+        failure::refuse_exposure(&gateway, &env, &[])?;
+        Ok((
+            Self {
+                id,
+                choice,
+                gateway,
+                supplies,
+                machine,
+                env,
+                patience: guest_timeout,
+                limits,
+                image,
+                workspace,
+                folders: targets,
+                kept,
+                session,
+            },
+            links,
+        ))
+    }
+
+    #[tracing::instrument(skip_all)]
+    async fn boot(&mut self, guest: &mut Guest<'_>) -> Result<SandboxInfo, Failure> {
+        self.machine.give_orders().await;
+        let session = std::mem::replace(&mut self.session, Ok(None));
+        let (notice, session) = (session.as_ref().err().cloned(), session.unwrap_or_default());
+        let (is_resumed, files) =
+            (session.is_some(), if session.is_some() { Vec::new() } else { self.files() });
+
+        let confinement = self.machine.confinement().await?;
+        tracing::debug!("the engine is jailed");
+        match session {
+            Some(session) => self.revive(session, guest).await?,
+            None => self.set_up(files, guest).await?,
+        }
+        match guest.receive().await? {
+            FromAgent::Ready => {}
+            FromAgent::NoPlace { path, cause } => {
+                return Err(failure::no_place(&path, &cause, self.image.is_some()).into());
+            }
+            _ => return Err(Failure::Violation("it spoke before it was ready".into())),
+        }
+        tracing::debug!("the guest is ready");
+
+        let gap = confinement.missing.map(|why| JailGap { problem: why.problem, fix: why.fix });
+        let mut info = SandboxInfo::new(self.id.clone(), self.choice.kind, self.choice.notice.take(), gap);
+        (info.ports, info.is_resumed) = (self.gateway.ports(), is_resumed);
+        info.notices.extend(notice);
+        Ok(info)
+    }
+
+    fn files(&self) -> Vec<(String, Entry)> {
+        let (certificates, has_one_user) = (self.gateway.certificates(), self.choice.kind == Engine::Process);
+        let mut files = match &self.image {
+            Some(image) => stored::files(&certificates, image, has_one_user),
+            None => host::files(&certificates),
+        };
+        // A guest that has run before may have added users.
+        if self.is_used() {
+            files.retain(|(path, _)| !["/etc/passwd", "/etc/group"].contains(&path.as_str()));
+        }
+        files
+    }
+
+    fn is_used(&self) -> bool {
+        self.machine.spec().origin.is_some() || self.kept.as_ref().is_some_and(|kept| !kept.is_new)
+    }
+
+    fn whole_env(&mut self) -> Vec<(String, ByteBuf)> {
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
+        host::env().map(owned).chain(std::mem::take(&mut self.env)).collect()
+    }
+
+    async fn set_up(&mut self, files: Vec<(String, Entry)>, guest: &mut Guest<'_>) -> Result<(), Failure> {
+        let env = self.whole_env();
+        let Hello { protocol } = guest.receive().await?;
+        if protocol != VERSION {
+            return Err(Error::version_mismatch("guest agent", protocol).into());
+        }
+        tracing::debug!("the agent has started");
+        guest.outbox.send(&Setup {
+            since_epoch: since_epoch(),
+            keeps_disk: self.kept.is_some(),
+            is_used: self.is_used(),
+            hostname: host::HOSTNAME.into(),
+            mtu: self.choice.mtu(),
+            share: self.choice.share(),
+            workspace: self.workspace.take(),
+            has_disk: self.limits.disk_mib.is_some(),
+            has_image: self.image.is_some(),
+            files,
+            folders: std::mem::take(&mut self.folders),
+            env,
+        });
+        Ok(())
+    }
+}
+
+impl<R: AsyncRead + Unpin> Owner<R> {
+    /// `None` once the owner has hung up, or ended.
+    async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
+        tokio::select! {
+            message = self.messages.receive() => message.ok().flatten(),
+            () = &mut self.gone => None,
+        }
+    }
+}
+
+fn since_epoch() -> Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
