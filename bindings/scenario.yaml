@@ -54,6 +54,69 @@ cases:
       - { call: sandbox.end_context }
       - { call: sandbox.run_code, with: [x], gives: { error: { name: NameError } } }
 
+  - name: a detached sandbox is found again
+    files: { notes: "old\n" }
+    steps:
+      - call: create
+        options: { detach: true, name: dev, labels: { team_Name: a }, max_age: 120, workspace: $FOLDER, main_command: [sleep, "999"] }
+        gives: { name: dev, is_resumed: false }
+      - { call: sandbox.spawn, with: [[sh, -c, "echo early; cat; exit 3"]], options: { background: job, stdin_piped: true } }
+      - { call: process.read_until, with: [early] }
+      - { call: process.close }
+      - *close
+      - { call: create, options: { detach: true, name: dev }, fails: { code: sandbox_exists } }
+      - { call: sandboxes.list, gives: [{ name: dev, state: running, labels: { team_Name: a } }] }
+      - { call: connect, with: [dev], gives: { name: dev } }
+      - { call: sandbox.processes, gives: [{ name: main }, { name: job, has_terminal: false }] }
+      - { call: sandbox.recent_output, with: [job], gives: { stdout: "early\n" } }
+      - { call: sandbox.attach, with: [job] }
+      - { call: process.write, with: [{ bytes: "late\n" }] }
+      - { call: process.close_stdin }
+      - { call: process.output, gives: { stdout: "early\nlate\n", exit_code: 3 } }
+      - { call: sandbox.publish, with: ["0:80"], gives: { guest: 80, address: 127.0.0.1 } }
+      - { call: sandbox.unpublish, with: [1], fails: { code: invalid_argument } }
+      - { call: sandbox.pause, fails: { message: { contains: process engine } } }
+      - { call: sandbox.resume }
+      - { call: sandbox.exec, with: [[sh, -c, "echo new >notes; echo kept >/root/file"]] }
+      - { call: sandboxes.changes, with: [dev], gives: { is_applied: false } }
+      - { call: sandboxes.stats, with: [dev], gives: { name: dev } }
+      - { call: sandboxes.log_file, with: [dev], gives: { contains: decisions.jsonl } }
+      - { call: sandboxes.stop, with: [dev], gives: { change_set: { workspace: $FOLDER } } }
+      - { call: connect, with: [dev], fails: { code: sandbox_stopped } }
+      - { call: sandboxes.start, with: [dev] }
+      - { call: connect, with: [dev] }
+      - { call: files.read_text, with: [/root/file], gives: "kept\n" }
+      - { call: sandboxes.remove, with: [dev], options: { force: true } }
+      - { call: sandboxes.inspect, with: [dev], fails: { code: sandbox_not_found } }
+
+  - name: snapshots, forks and pools
+    steps:
+      - { call: create, options: { detach: true, name: dev, idle_timeout: 60 } }
+      - { call: sandbox.exec, with: [[sh, -c, "echo saved >/root/file"]] }
+      - { call: snapshots.create, with: [dev, snap], options: { disk_only: true }, gives: { sandbox: dev, has_memory: false } }
+      - { call: sandboxes.fork, with: [dev, [copy]] }
+      - { call: connect, with: [copy] }
+      - &saved { call: files.read_text, with: [/root/file], gives: "saved\n" }
+      - { call: sandboxes.remove, with: [copy] }
+      - { call: sandboxes.remove, with: [dev] }
+      - { call: snapshots.export, with: [snap, $FOLDER/file] }
+      - { call: snapshots.remove, with: [snap] }
+      - { call: create, options: { from_snapshot: snap }, fails: { code: snapshot_not_found } }
+      - { call: snapshots.import, with: [$FOLDER/file], options: { name: again }, gives: { is_imported: true } }
+      - { call: snapshots.list, gives: [{ name: again }] }
+      - { call: pool.create, with: [2], options: { limit: 1 }, fails: { code: invalid_argument } }
+      - { call: pool.create, with: [1], options: { limit: 1, from_snapshot: again } }
+      - { call: pool.warm, gives: 1 }
+      - { call: pool.take }
+      - *saved
+      - { call: files.remove, with: [/root/file] }
+      - { call: pool.take, cancel_after: 0.3 }
+      - *close
+      - { call: pool.take }
+      - { call: pool.close }
+      - *saved
+      - { call: pool.take, fails: { code: closed } }
+
   - name: errors have a code and a hint
     steps:
       - { call: create, options: { allow: ["api.*.test"] }, fails: { code: invalid_rule, hint: { contains: "**." } } }

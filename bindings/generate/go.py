@@ -28,9 +28,10 @@ TARGETS = {
     "sandbox": ("s *Sandbox", "onSandbox[{}](ctx, s"),
     "files": ("f Files", "onSandbox[{}](ctx, f.sandbox"),
     "process": ("p *Process", "onProcess[{}](ctx, p"),
+    "pool": ("p *Pool", "onPool[{}](ctx, p"),
 }
 # `Close()` is `io.Closer`'s.
-RENAMED = {"sandbox.close": "CloseContext"}
+RENAMED = {"sandbox.close": "CloseContext", "pool.close": "CloseContext"}
 ON_PROGRESS = (
     "\t// Gets each report of progress, on the goroutine that made the call.\n"
     '\tOnProgress func(Progress) `json:"-"`\n'
@@ -70,19 +71,16 @@ def _shortened(type_: Type) -> Record | None:
     return _shortened(type_.item) if isinstance(type_, ListOf | MapOf | Maybe) else None
 
 
-def _has_progress(operation: Operation) -> bool:
-    return operation.shape == "progress" or operation.name == "create"
-
-
 def _has_options(operation: Operation) -> bool:
-    return bool(operation.options) or _has_progress(operation)
+    return bool(operation.options) or operation.has_progress
 
 
 def _options(operation: Operation) -> str:
     owner = _exported(operation.group) + ("" if operation.group in TARGETS else "Service")
-    method = f"{owner}.{_method_name(operation)}With" if operation.group else "Create"
+    name = _method_name(operation)
+    method = name + owner.removesuffix("Service") if operation.is_constructor else f"{owner}.{name}With"
     doc = f"The options of [{method}]. One with its zero value is not set."
-    fields = _fields(operation.options) + [ON_PROGRESS] * _has_progress(operation)
+    fields = _fields(operation.options) + [ON_PROGRESS] * operation.has_progress
     return _struct(operation.options_name, doc, fields)
 
 
@@ -147,7 +145,7 @@ def _method(operation: Operation) -> str:
     pairs = ", ".join(f'"{field.name}": {_local(field.name)}' for field in operation.arguments)
     request = [f'"{operation.name}"', f"arguments{{{pairs}}}" if pairs else "nil"]
     request.append("options" if _has_options(operation) else "nil")
-    on_progress = "options.OnProgress" if _has_progress(operation) else "nil"
+    on_progress = "options.OnProgress" if operation.has_progress else "nil"
     call = f"{start.format(result)}, invocation{{{', '.join(request)}}}, {on_progress})"
     body = f"_, err := {call}\n\treturn err" if is_void else f"return {call}"
 

@@ -17,7 +17,7 @@ SCALARS = {
     "boolean": "Boolean",
     "null": "Nothing",
 }
-TARGETED = ("sandbox", "files", "process")
+TARGETED = ("sandbox", "files", "process", "pool")
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ Type = Scalar | ListOf | MapOf | Maybe | Short | Choice | Record
 @dataclass(frozen=True)
 class Operation:
     name: str
-    # Empty for `create`.
+    # Empty for those that give a sandbox and need no target.
     group: str
     method: str
     doc: str
@@ -99,6 +99,15 @@ class Operation:
     # For a language that gives the options a type. It depends on the operation's name alone, so it never changes.
     options_name: str
     result: Type
+
+    @property
+    def is_constructor(self) -> bool:
+        """Whether it is a method of its class, and not of an instance."""
+        return not self.group or self.name == "pool.create"
+
+    @property
+    def has_progress(self) -> bool:
+        return self.shape == "progress" or self.name in ("create", "pool.create")
 
 
 @dataclass(frozen=True)

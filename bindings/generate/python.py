@@ -12,7 +12,11 @@ RETURNED = SCALARS | {"Bytes": "bytes", "Text": "str"}
 # The hand-written class that each custom operation opens.
 OPENS = {
     "create": "Sandbox",
+    "connect": "Sandbox",
+    "pool.create": "Pool",
+    "pool.take": "Sandbox",
     "sandbox.spawn": "Process",
+    "sandbox.attach": "Process",
     "sandbox.decisions": "Decisions",
     "files.reader": "FileReader",
     "files.writer": "FileWriter",
@@ -101,13 +105,13 @@ def _methods(model: Model, form: str) -> str:
     groups: dict[str, list[str]] = {}
     for operation in model.operations:
         groups.setdefault(operation.group or "sandbox", []).append(_method(operation, form))
-    opened = ", ".join(sorted(form + name for name in OPENS.values()))
+    opened = "".join(f"        {form}{name},\n" for name in sorted(set(OPENS.values())))
     module, base = ("_async", "AsyncCaller, Opening") if form else ("_sync", "Caller")
     imports = (
         "import builtins\nfrom collections.abc import Callable, Mapping, Sequence\nfrom typing import TYPE_CHECKING\n\n"
         f"from . import types\nfrom .{module}_calls import {base}\n"
         "from ._wire import Data, Duration, Path, as_bytes, span, text, unparsed\n\n"
-        f"if TYPE_CHECKING:\n    from .{module} import {opened}\n"
+        f"if TYPE_CHECKING:\n    from .{module} import (\n{opened}    )\n"
     )
     classes = (
         f"\n\nclass {form}{pascal(group)}Methods({form}Caller):\n" + "\n".join(each)
@@ -117,8 +121,7 @@ def _methods(model: Model, form: str) -> str:
 
 
 def _method(operation: Operation, form: str) -> str:
-    is_create = operation.name == "create"
-    has_progress = is_create or operation.shape == "progress"
+    is_create, has_progress = operation.is_constructor, operation.has_progress
     options = [f"{each.name}: {_given(each.type, 'types.')} | None = None" for each in operation.options]
     options += ["on_progress: Callable[[types.Progress], object] | None = None"] * has_progress
     parameters = ["cls" if is_create else "self"]

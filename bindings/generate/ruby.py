@@ -103,7 +103,7 @@ def _method(operation: Operation) -> str:
         _tag(f"@param {each.name}", each.type, each.doc) for each in fields
     )
     passed = []
-    if operation.shape == "progress" or operation.name == "create":
+    if operation.has_progress:
         doc += "# @param on_progress [#call] Gets each Progress, on the thread that made the call.\n"
         passed.append("on_progress")
         parameters.append("on_progress: nil")
@@ -118,7 +118,7 @@ def _method(operation: Operation) -> str:
         doc += _tag("@return", operation.result, "")
         start = "perform(" if operation.group in TARGETED else 'Operation.run("", '
         call = start + ", ".join(["request", _wire(operation.result), *passed]) + ")\n"
-    head = f"def {'' if operation.group else 'self.'}{operation.method}"
+    head = f"def {'self.' * operation.is_constructor}{operation.method}"
     head = _listed(head + "(", parameters, ")").rstrip() if parameters else head
     return doc + _block(head, [request + call]) + _predicate(operation.method, operation.result)
 

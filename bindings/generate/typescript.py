@@ -145,7 +145,7 @@ def _signatures(model: Model) -> str:
             f"  arguments: {_fields(operation.arguments)},\n"
             f"  options: {_fields(operation.options)},\n"
             f"  result: {_shape(operation.result)},\n"
-            f"  hasProgress: {json.dumps(_has_progress(operation))},\n"
+            f"  hasProgress: {json.dumps(operation.has_progress)},\n"
             "};\n"
         )
     return "\n".join(parts)
@@ -229,11 +229,7 @@ def _method(operation: Operation, target: str) -> str:
 
 
 def _common_options(operation: Operation) -> str:
-    return "ProgressOptions" if _has_progress(operation) else "CallOptions"
-
-
-def _has_progress(operation: Operation) -> bool:
-    return operation.shape == "progress" or operation.name == "create"
+    return "ProgressOptions" if operation.has_progress else "CallOptions"
 
 
 def _name(operation: Operation) -> str:

@@ -17,6 +17,42 @@ func (s *Sandbox) ExecWith(ctx context.Context, command []string, options ExecOp
 	return onSandbox[Output](ctx, s, invocation{"sandbox.exec", arguments{"command": command}, options}, nil)
 }
 
+// Processes: A detached sandbox's background processes since its start, the oldest first.
+func (s *Sandbox) Processes(ctx context.Context) ([]BackgroundProcess, error) {
+	return onSandbox[[]BackgroundProcess](ctx, s, invocation{"sandbox.processes", nil, nil}, nil)
+}
+
+// RecentOutput: What one of them wrote lately, without waiting for more.
+func (s *Sandbox) RecentOutput(ctx context.Context, name string) (RecentOutput, error) {
+	return onSandbox[RecentOutput](ctx, s, invocation{"sandbox.recent_output", arguments{"name": name}, nil}, nil)
+}
+
+// Pause: Stops a VM's processors, and with them its commands' time limits. It keeps its memory.
+func (s *Sandbox) Pause(ctx context.Context) error {
+	_, err := onSandbox[struct{}](ctx, s, invocation{"sandbox.pause", nil, nil}, nil)
+	return err
+}
+
+// Resume: Lets a paused sandbox go on, with its clock set right.
+func (s *Sandbox) Resume(ctx context.Context) error {
+	_, err := onSandbox[struct{}](ctx, s, invocation{"sandbox.resume", nil, nil}, nil)
+	return err
+}
+
+// Publish: Makes a port of the guest's reachable on this machine, and gives it with the port that was
+// chosen.
+//
+// ports: As `[ADDRESS:]HOSTPORT:GUESTPORT`.
+func (s *Sandbox) Publish(ctx context.Context, ports string) (PublishedPort, error) {
+	return onSandbox[PublishedPort](ctx, s, invocation{"sandbox.publish", arguments{"ports": ports}, nil}, nil)
+}
+
+// Unpublish: Withdraws what is published on a port of this machine's, and ends its connections.
+func (s *Sandbox) Unpublish(ctx context.Context, hostPort int) error {
+	_, err := onSandbox[struct{}](ctx, s, invocation{"sandbox.unpublish", arguments{"host_port": hostPort}, nil}, nil)
+	return err
+}
+
 // RunCode: Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code
 // raises is in the result, and is no error. Cancelling the call interrupts the code.
 //
@@ -304,6 +340,137 @@ func (f Files) CopyOut(ctx context.Context, guest string, host string) error {
 // CopyOutWith is [Files.CopyOut] with options.
 func (f Files) CopyOutWith(ctx context.Context, guest string, host string, options FilesCopyOutOptions) error {
 	_, err := onSandbox[struct{}](ctx, f.sandbox, invocation{"files.copy_out", arguments{"guest": guest, "host": host}, options}, nil)
+	return err
+}
+
+// SandboxesService is the type of [Sandboxes].
+type SandboxesService struct{}
+
+// Sandboxes has the calls about sandboxes. They need no sandbox.
+var Sandboxes SandboxesService
+
+// List: The detached sandboxes, by name.
+func (g SandboxesService) List(ctx context.Context) ([]StoredSandbox, error) {
+	return call[[]StoredSandbox](ctx, "", invocation{"sandboxes.list", nil, nil}, nil)
+}
+
+// Inspect: One of them.
+func (g SandboxesService) Inspect(ctx context.Context, name string) (StoredSandbox, error) {
+	return call[StoredSandbox](ctx, "", invocation{"sandboxes.inspect", arguments{"name": name}, nil}, nil)
+}
+
+// Stats: What it takes of this machine.
+func (g SandboxesService) Stats(ctx context.Context, name string) (SandboxStats, error) {
+	return call[SandboxStats](ctx, "", invocation{"sandboxes.stats", arguments{"name": name}, nil}, nil)
+}
+
+// LogFile: The path of its decision log.
+func (g SandboxesService) LogFile(ctx context.Context, name string) (string, error) {
+	return call[string](ctx, "", invocation{"sandboxes.log_file", arguments{"name": name}, nil}, nil)
+}
+
+// Start: Boots it on its disk, unless it is running. Its secrets are read again, as this process finds
+// them.
+func (g SandboxesService) Start(ctx context.Context, name string) error {
+	_, err := call[struct{}](ctx, "", invocation{"sandboxes.start", arguments{"name": name}, nil}, nil)
+	return err
+}
+
+// Stop: Gives its processes SIGTERM and five seconds, takes its workspace's changes, and ends it. Its disk
+// stays.
+func (g SandboxesService) Stop(ctx context.Context, name string) (Stopped, error) {
+	return g.StopWith(ctx, name, SandboxesStopOptions{})
+}
+
+// StopWith is [SandboxesService.Stop] with options.
+func (g SandboxesService) StopWith(ctx context.Context, name string, options SandboxesStopOptions) (Stopped, error) {
+	return call[Stopped](ctx, "", invocation{"sandboxes.stop", arguments{"name": name}, options}, nil)
+}
+
+// Remove: Ends it, and removes it with its disk. Its workspace's changes are kept.
+func (g SandboxesService) Remove(ctx context.Context, name string) (Stopped, error) {
+	return g.RemoveWith(ctx, name, SandboxesRemoveOptions{})
+}
+
+// RemoveWith is [SandboxesService.Remove] with options.
+func (g SandboxesService) RemoveWith(ctx context.Context, name string, options SandboxesRemoveOptions) (Stopped, error) {
+	return call[Stopped](ctx, "", invocation{"sandboxes.remove", arguments{"name": name}, options}, nil)
+}
+
+// Changes: What it has changed in its workspace under review, if anything. A running sandbox goes on
+// running.
+func (g SandboxesService) Changes(ctx context.Context, name string) (*ChangeSet, error) {
+	return call[*ChangeSet](ctx, "", invocation{"sandboxes.changes", arguments{"name": name}, nil}, nil)
+}
+
+// Fork: Makes a running, detached copy of it under each new name, all from one moment.
+//
+// newNames: The copies' names.
+func (g SandboxesService) Fork(ctx context.Context, name string, newNames ...string) error {
+	return g.ForkWith(ctx, name, newNames, SandboxesForkOptions{})
+}
+
+// ForkWith is [SandboxesService.Fork] with options.
+func (g SandboxesService) ForkWith(ctx context.Context, name string, newNames []string, options SandboxesForkOptions) error {
+	_, err := call[struct{}](ctx, "", invocation{"sandboxes.fork", arguments{"name": name, "new_names": newNames}, options}, nil)
+	return err
+}
+
+// SnapshotsService is the type of [Snapshots].
+type SnapshotsService struct{}
+
+// Snapshots has the calls about snapshots. They need no sandbox.
+var Snapshots SnapshotsService
+
+// Create: Saves a detached sandbox's disk and, if it is a running VM, its memory.
+//
+// sandbox: The detached sandbox's name.
+//
+// name: The snapshot's.
+func (g SnapshotsService) Create(ctx context.Context, sandbox string, name string) (StoredSnapshot, error) {
+	return g.CreateWith(ctx, sandbox, name, SnapshotsCreateOptions{})
+}
+
+// CreateWith is [SnapshotsService.Create] with options.
+func (g SnapshotsService) CreateWith(ctx context.Context, sandbox string, name string, options SnapshotsCreateOptions) (StoredSnapshot, error) {
+	return call[StoredSnapshot](ctx, "", invocation{"snapshots.create", arguments{"sandbox": sandbox, "name": name}, options}, nil)
+}
+
+// List: The snapshots, by name.
+func (g SnapshotsService) List(ctx context.Context) ([]StoredSnapshot, error) {
+	return call[[]StoredSnapshot](ctx, "", invocation{"snapshots.list", nil, nil}, nil)
+}
+
+// Remove: Removes one, unless a sandbox that is not detached runs from it.
+func (g SnapshotsService) Remove(ctx context.Context, name string) error {
+	_, err := call[struct{}](ctx, "", invocation{"snapshots.remove", arguments{"name": name}, nil}, nil)
+	return err
+}
+
+// Export: Writes one, with its image, to a file. That holds no key, rule, secret or mount.
+func (g SnapshotsService) Export(ctx context.Context, name string, file string) error {
+	_, err := call[struct{}](ctx, "", invocation{"snapshots.export", arguments{"name": name, "file": file}, nil}, nil)
+	return err
+}
+
+// Import: Stores the snapshot in such a file.
+func (g SnapshotsService) Import(ctx context.Context, file string) (StoredSnapshot, error) {
+	return g.ImportWith(ctx, file, SnapshotsImportOptions{})
+}
+
+// ImportWith is [SnapshotsService.Import] with options.
+func (g SnapshotsService) ImportWith(ctx context.Context, file string, options SnapshotsImportOptions) (StoredSnapshot, error) {
+	return call[StoredSnapshot](ctx, "", invocation{"snapshots.import", arguments{"file": file}, options}, nil)
+}
+
+// Warm: How many could be taken at once.
+func (p *Pool) Warm(ctx context.Context) (int, error) {
+	return onPool[int](ctx, p, invocation{"pool.warm", nil, nil}, nil)
+}
+
+// CloseContext: Ends the warm sandboxes. Those that were taken are their takers' to close.
+func (p *Pool) CloseContext(ctx context.Context) error {
+	_, err := onPool[struct{}](ctx, p, invocation{"pool.close", nil, nil}, nil)
 	return err
 }
 

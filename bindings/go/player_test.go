@@ -20,6 +20,7 @@ type object = map[string]any
 // player makes the calls of tests/sdk/scenario.py, through the public interface.
 type player struct {
 	sandbox   *cloche.Sandbox
+	pool      *cloche.Pool
 	process   *cloche.Process
 	decisions *cloche.Decisions
 	progress  []string
@@ -62,14 +63,10 @@ func play() {
 
 func (p *player) perform(ctx context.Context, s step) (result any, err error) {
 	switch s.Call {
-	case "create":
-		if result, err = p.invoke(ctx, reflect.ValueOf(cloche.Create), s); err != nil {
-			return nil, err
-		}
-		p.sandbox = result.(*cloche.Sandbox)
-		return p.sandbox.Info(), nil
 	case "sandbox.close":
 		return nil, p.sandbox.Close()
+	case "pool.close":
+		return nil, p.pool.Close()
 	case "process.close":
 		return nil, p.process.Close()
 	case "process.close_stdin":
@@ -104,6 +101,10 @@ func (p *player) perform(ctx context.Context, s step) (result any, err error) {
 		return nil, err
 	}
 	switch made := result.(type) {
+	case *cloche.Sandbox:
+		p.sandbox, result = made, made.Info()
+	case *cloche.Pool:
+		p.pool, result = made, nil
 	case *cloche.Process:
 		p.process, result = made, nil
 	case *cloche.Decisions:
@@ -116,10 +117,15 @@ func (p *player) perform(ctx context.Context, s step) (result any, err error) {
 }
 
 func (p *player) method(s step) reflect.Value {
+	constructors := object{"create": cloche.Create, "connect": cloche.Connect, "pool.create": cloche.CreatePool}
+	if function, ok := constructors[s.Call]; ok {
+		return reflect.ValueOf(function)
+	}
 	group, name, _ := strings.Cut(strings.ReplaceAll(s.Call, "_", ""), ".")
 	owner := reflect.ValueOf(object{
 		"sandbox": p.sandbox, "files": p.sandbox.Files(), "process": p.process, "changes": cloche.Changes,
 		"images": cloche.Images, "volumes": cloche.Volumes, "secrets": cloche.Secrets, "policies": cloche.Policies,
+		"sandboxes": cloche.Sandboxes, "snapshots": cloche.Snapshots, "pool": p.pool,
 	}[group])
 	names := []string{name}
 	if len(s.Options) > 0 || group == "images" {

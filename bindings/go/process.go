@@ -25,16 +25,32 @@ func (s *Sandbox) Spawn(ctx context.Context, command ...string) (*Process, error
 
 // SpawnWith is [Sandbox.Spawn] with options.
 func (s *Sandbox) SpawnWith(ctx context.Context, command []string, options SpawnOptions) (*Process, error) {
+	return s.follow(ctx, invocation{"sandbox.spawn", arguments{"command": command}, options}, options.Background != "")
+}
+
+// Attach joins a background process of a detached sandbox. Its recent output comes first. Closing it, or the end
+// of the context, only leaves it.
+func (s *Sandbox) Attach(ctx context.Context, name string) (*Process, error) {
+	return s.follow(ctx, invocation{"sandbox.attach", arguments{"name": name}, nil}, true)
+}
+
+func (s *Sandbox) follow(ctx context.Context, r invocation, isBackground bool) (*Process, error) {
 	var ready struct {
 		Target string `json:"target"`
 	}
-	op, err := begin(ctx, s.target, invocation{"sandbox.spawn", arguments{"command": command}, options}, nil, &ready)
+	op, err := begin(ctx, s.target, r, nil, &ready)
 	if err != nil {
 		return nil, err
 	}
 	op.endWith(ctx)
 	process := &Process{ctx, s, ready.Target, op, &outputs{op: op}}
-	runtime.SetFinalizer(process, func(p *Process) { go abandon(p.op) })
+	runtime.SetFinalizer(process, func(p *Process) {
+		if isBackground {
+			p.op.end(errClosed)
+		} else {
+			go abandon(p.op)
+		}
+	})
 	return process, nil
 }
 

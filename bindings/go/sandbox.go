@@ -16,11 +16,20 @@ type Sandbox struct {
 // Create checks the options, boots the guest, and returns once it can run commands. The context covers only this
 // call.
 func Create(ctx context.Context, options Options) (*Sandbox, error) {
+	return open(ctx, "", invocation{"create", nil, options}, options.OnProgress)
+}
+
+// Connect connects to a detached sandbox that is running. Closing it then only disconnects.
+func Connect(ctx context.Context, name string) (*Sandbox, error) {
+	return open(ctx, "", invocation{"connect", arguments{"name": name}, nil}, nil)
+}
+
+func open(ctx context.Context, target string, r invocation, onProgress func(Progress)) (*Sandbox, error) {
 	var created struct {
 		Target string      `json:"target"`
 		Info   SandboxInfo `json:"info"`
 	}
-	owner, err := begin(ctx, "", invocation{"create", nil, options}, options.OnProgress, &created)
+	owner, err := begin(ctx, target, r, onProgress, &created)
 	if err != nil {
 		return nil, err
 	}

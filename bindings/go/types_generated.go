@@ -18,6 +18,9 @@ type Options struct {
 	// Rules that deny, whatever allows.
 	Deny []string `json:"deny,omitempty"`
 
+	// Makes it outlive this process, with a disk that outlasts a stop. Closing it then only disconnects.
+	Detach bool `json:"detach,omitempty"`
+
 	// The most that the guest can write outside its folders, such as `4G`.
 	Disk string `json:"disk,omitempty"`
 
@@ -33,8 +36,14 @@ type Options struct {
 	// A policy file. The other options add to it.
 	File string `json:"file,omitempty"`
 
+	// A snapshot to start from. The sandbox has the settings of the one that was saved, and these add to them.
+	FromSnapshot string `json:"from_snapshot,omitempty"`
+
 	// How long the guest may take to boot or to answer. By default 30 seconds.
 	GuestTimeout time.Duration `json:"guest_timeout,omitempty"`
+
+	// Stops a detached sandbox once no command or background process has run for this long.
+	IdleTimeout time.Duration `json:"idle_timeout,omitempty"`
 
 	// An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By default `host`, this
 	// machine's `/usr`.
@@ -43,17 +52,30 @@ type Options struct {
 	// Reads and logs every HTTPS request, even where no rule or secret needs that.
 	Inspect bool `json:"inspect,omitempty"`
 
+	// Labels a detached sandbox, for listings.
+	Labels map[string]string `json:"labels,omitempty"`
+
 	// Appends the gateway's decisions to this file.
 	Log string `json:"log,omitempty"`
 
 	// The size at which the log is rotated. By default `32M`.
 	LogSize string `json:"log_size,omitempty"`
 
+	// What a detached sandbox runs at each start, after the image's entry point, as the background process
+	// `main`.
+	MainCommand []string `json:"main_command,omitempty"`
+
+	// Stops a detached sandbox this long after each start.
+	MaxAge time.Duration `json:"max_age,omitempty"`
+
 	// Such as `512M`, a VM's default.
 	Memory string `json:"memory,omitempty"`
 
 	// Folders, files and volumes. The short form is `HOST[:GUEST][:ro|rw]`.
 	Mounts []Mount `json:"mounts,omitempty"`
+
+	// A detached sandbox's name. By default it is its id.
+	Name string `json:"name,omitempty"`
 
 	// Hosts to dial directly, as well as those in `NO_PROXY`.
 	NoProxy []string `json:"no_proxy,omitempty"`
@@ -124,6 +146,9 @@ type ExecOptions struct {
 
 // SpawnOptions: The options of [Sandbox.SpawnWith]. One with its zero value is not set.
 type SpawnOptions struct {
+	// In a detached sandbox, makes it outlive this process, under this name. Closing it then only leaves it.
+	Background string `json:"background,omitempty"`
+
 	// The working directory. By default the workspace, else the image's.
 	Cwd string `json:"cwd,omitempty"`
 
@@ -287,6 +312,155 @@ type FilesCopyOutOptions struct {
 	User string `json:"user,omitempty"`
 }
 
+// SandboxesStopOptions: The options of [SandboxesService.StopWith]. One with its zero value is not set.
+type SandboxesStopOptions struct {
+	// At once, even if it is stuck, and without taking its workspace's changes.
+	Force bool `json:"force,omitempty"`
+}
+
+// SandboxesRemoveOptions: The options of [SandboxesService.RemoveWith]. One with its zero value is not
+// set.
+type SandboxesRemoveOptions struct {
+	// At once, even if it is stuck, and without taking its workspace's changes.
+	Force bool `json:"force,omitempty"`
+}
+
+// SandboxesForkOptions: The options of [SandboxesService.ForkWith]. One with its zero value is not set.
+type SandboxesForkOptions struct {
+	// Copies its disk alone, and boots that.
+	DiskOnly bool `json:"disk_only,omitempty"`
+}
+
+// SnapshotsCreateOptions: The options of [SnapshotsService.CreateWith]. One with its zero value is not
+// set.
+type SnapshotsCreateOptions struct {
+	// Leaves its memory out.
+	DiskOnly bool `json:"disk_only,omitempty"`
+}
+
+// SnapshotsImportOptions: The options of [SnapshotsService.ImportWith]. One with its zero value is not
+// set.
+type SnapshotsImportOptions struct {
+	// By default the name that it had.
+	Name string `json:"name,omitempty"`
+}
+
+// PoolCreateOptions: The options of [CreatePool]. One with its zero value is not set.
+type PoolCreateOptions struct {
+	// Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`.
+	Allow []string `json:"allow,omitempty"`
+
+	// By default a VM has 1, and the process engine no limit.
+	CPUs int `json:"cpus,omitempty"`
+
+	// Rules that deny, whatever allows.
+	Deny []string `json:"deny,omitempty"`
+
+	// Makes it outlive this process, with a disk that outlasts a stop. Closing it then only disconnects.
+	Detach bool `json:"detach,omitempty"`
+
+	// The most that the guest can write outside its folders, such as `4G`.
+	Disk string `json:"disk,omitempty"`
+
+	// By default `CLOCHE_ENGINE`, else `krun` where hardware virtualisation works, else `qemu`.
+	Engine Engine `json:"engine,omitempty"`
+
+	// Replaces the image's entry point, in `image_command`. It may be empty.
+	Entrypoint []string `json:"entrypoint,omitempty"`
+
+	// Variables for every command.
+	Env map[string]string `json:"env,omitempty"`
+
+	// A policy file. The other options add to it.
+	File string `json:"file,omitempty"`
+
+	// A snapshot to start from. The sandbox has the settings of the one that was saved, and these add to them.
+	FromSnapshot string `json:"from_snapshot,omitempty"`
+
+	// How long the guest may take to boot or to answer. By default 30 seconds.
+	GuestTimeout time.Duration `json:"guest_timeout,omitempty"`
+
+	// Stops a detached sandbox once no command or background process has run for this long.
+	IdleTimeout time.Duration `json:"idle_timeout,omitempty"`
+
+	// An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By default `host`, this
+	// machine's `/usr`.
+	Image string `json:"image,omitempty"`
+
+	// Reads and logs every HTTPS request, even where no rule or secret needs that.
+	Inspect bool `json:"inspect,omitempty"`
+
+	// Labels a detached sandbox, for listings.
+	Labels map[string]string `json:"labels,omitempty"`
+
+	// The most that exist at once, those that were taken included. By default twice the size.
+	Limit int `json:"limit,omitempty"`
+
+	// Appends the gateway's decisions to this file.
+	Log string `json:"log,omitempty"`
+
+	// The size at which the log is rotated. By default `32M`.
+	LogSize string `json:"log_size,omitempty"`
+
+	// What a detached sandbox runs at each start, after the image's entry point, as the background process
+	// `main`.
+	MainCommand []string `json:"main_command,omitempty"`
+
+	// Stops a detached sandbox this long after each start.
+	MaxAge time.Duration `json:"max_age,omitempty"`
+
+	// Such as `512M`, a VM's default.
+	Memory string `json:"memory,omitempty"`
+
+	// Folders, files and volumes. The short form is `HOST[:GUEST][:ro|rw]`.
+	Mounts []Mount `json:"mounts,omitempty"`
+
+	// A detached sandbox's name. By default it is its id.
+	Name string `json:"name,omitempty"`
+
+	// Hosts to dial directly, as well as those in `NO_PROXY`.
+	NoProxy []string `json:"no_proxy,omitempty"`
+
+	// Variables of this process's to pass on. Each must be set.
+	PassEnv []string `json:"pass_env,omitempty"`
+
+	// The most processes and threads. Only the process engine can enforce this.
+	PIDs int `json:"pids,omitempty"`
+
+	// Ports to publish, as `[ADDRESS:]HOSTPORT:GUESTPORT`. For host port 0, `info` gives the one chosen.
+	Ports []string `json:"ports,omitempty"`
+
+	// Allows downloads from the hosts that your `pip`, `npm`, `cargo`, `go` or `apt` uses.
+	Presets []string `json:"presets,omitempty"`
+
+	// The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`.
+	Proxy Hidden `json:"proxy,omitempty"`
+
+	// The address to dial for each name, private or not. It allows nothing.
+	Resolve map[string]string `json:"resolve,omitempty"`
+
+	// Credentials that the guest can use but never read. The short form is `NAME@HOST[:PORT][,HOST]`.
+	Secrets []Secret `json:"secrets,omitempty"`
+
+	// Steps that prepare the image, once.
+	Setup []SetupStep `json:"setup,omitempty"`
+
+	// The time limit of commands that set none.
+	Timeout time.Duration `json:"timeout,omitempty"`
+
+	// Files of CAs to trust for upstream servers too.
+	UpstreamCA []string `json:"upstream_ca,omitempty"`
+
+	// The `USER[:GROUP]` of commands that name none. By default the image's.
+	User string `json:"user,omitempty"`
+
+	// The folder to work in, at the same path. The short form is `DIR[:review|rw|ro]`.
+	Workspace *Workspace `json:"workspace,omitempty"`
+
+	// Gets each report of progress, on the goroutine that made the call.
+	OnProgress func(Progress) `json:"-"`
+}
+
 // ChangesDiffOptions: The options of [ChangesService.DiffWith]. One with its zero value is not set.
 type ChangesDiffOptions struct {
 	// Colours it for a terminal.
@@ -333,13 +507,6 @@ type ImagesImportOptions struct {
 type SecretsSetOptions struct {
 	// Uses an owner-only file even where there is a keychain.
 	InFile bool `json:"in_file,omitempty"`
-}
-
-// PoliciesSuggestOptions: The options of [PoliciesService.SuggestWith]. One with its zero value is not
-// set.
-type PoliciesSuggestOptions struct {
-	// Also allows what no rule allowed, which is otherwise left as comments.
-	Denied bool `json:"denied,omitempty"`
 }
 
 // Mount: A host folder or file, or a volume, that the guest sees live.
@@ -488,10 +655,17 @@ type SandboxInfo struct {
 	// What a user should know about the boundary: an emulated guest, a reduced jail.
 	Notices []string `json:"notices"`
 
+	// Those that were published when this handle was made.
 	Ports []PublishedPort `json:"ports"`
+
+	// Whether it went on from a snapshot's memory, instead of booting.
+	IsResumed bool `json:"is_resumed"`
 
 	// Why the jail is reduced, if it is.
 	JailGap *JailGap `json:"jail_gap,omitempty"`
+
+	// Only a detached sandbox has one.
+	Name string `json:"name,omitempty"`
 }
 
 // Output: All that a command wrote, and how it ended.
@@ -540,6 +714,37 @@ type ExitStatus struct {
 
 	// The signal that ended it, if one did.
 	Signal int `json:"signal,omitempty"`
+}
+
+// BackgroundProcess: A command that outlives the client that started it.
+type BackgroundProcess struct {
+	Name string `json:"name"`
+
+	// Its program and its arguments, shortened, and safe to print.
+	Command string `json:"command"`
+
+	// RFC 3339, in UTC.
+	Started string `json:"started"`
+
+	HasTerminal bool `json:"has_terminal"`
+
+	// Absent while it runs.
+	ExitCode int `json:"exit_code,omitempty"`
+}
+
+// RecentOutput: The last mebibyte that a background process wrote.
+type RecentOutput struct {
+	// As text, with what is not UTF-8 replaced.
+	Stdout string `json:"stdout"`
+
+	// Likewise.
+	Stderr string `json:"stderr"`
+
+	// Exactly what it wrote to stdout.
+	StdoutBytes []byte `json:"stdout_bytes"`
+
+	// Exactly what it wrote to stderr.
+	StderrBytes []byte `json:"stderr_bytes"`
 }
 
 // CodeImage: An image that the code showed.
@@ -709,6 +914,120 @@ type FileInfo struct {
 	Target string `json:"target,omitempty"`
 }
 
+// StoredSandbox: A detached sandbox.
+type StoredSandbox struct {
+	// What it is found by.
+	Name string `json:"name"`
+
+	// As in the decision log.
+	ID string `json:"id"`
+
+	// Whether it runs.
+	State SandboxState `json:"state"`
+
+	// RFC 3339, in UTC.
+	Created string `json:"created"`
+
+	// Its labels.
+	Labels map[string]string `json:"labels"`
+
+	// As it was named.
+	Image string `json:"image"`
+
+	// While it runs, each as `ADDRESS:HOSTPORT:GUESTPORT`.
+	Ports []string `json:"ports"`
+
+	// Its own allow rules, without those of presets and secrets.
+	Allow []string `json:"allow"`
+
+	// Its own deny rules.
+	Deny []string `json:"deny"`
+
+	// The names of its secrets.
+	Secrets []string `json:"secrets"`
+
+	// The id of the change set that was last taken from it.
+	ChangeSet string `json:"change_set,omitempty"`
+
+	// It is the same at each start.
+	Engine Engine `json:"engine,omitempty"`
+
+	// In seconds.
+	IdleTimeout float64 `json:"idle_timeout,omitempty"`
+
+	// In seconds.
+	MaxAge float64 `json:"max_age,omitempty"`
+
+	// Its supervisor's process id, while it runs.
+	Pid int `json:"pid,omitempty"`
+
+	// Why it is stopped or damaged.
+	Reason string `json:"reason,omitempty"`
+
+	// Likewise, while it runs.
+	Started string `json:"started,omitempty"`
+
+	// The folder that it works in, or on a copy of.
+	Workspace string `json:"workspace,omitempty"`
+}
+
+// SandboxStats: What a detached sandbox takes of this machine.
+type SandboxStats struct {
+	// Its name.
+	Name string `json:"name"`
+
+	// The host's processes. A VM is one.
+	Processes int `json:"processes"`
+
+	// Since its start.
+	CpuSeconds float64 `json:"cpu_seconds"`
+
+	// What its processes have resident. What they share counts for each.
+	MemoryBytes int `json:"memory_bytes"`
+
+	// What its own disk takes, without its image.
+	DiskBytes int `json:"disk_bytes"`
+}
+
+// Stopped: What a sandbox left when it was stopped or removed.
+type Stopped struct {
+	// The protected paths in its writable folders that are new or changed.
+	ProtectedChanges []ProtectedChange `json:"protected_changes"`
+
+	// What it has changed in a workspace under review.
+	ChangeSet *ChangeSet `json:"change_set,omitempty"`
+}
+
+// StoredSnapshot: A snapshot.
+type StoredSnapshot struct {
+	// What it is found by.
+	Name string `json:"name"`
+
+	// RFC 3339, in UTC.
+	Created string `json:"created"`
+
+	// The name of the sandbox that it was taken from.
+	Sandbox string `json:"sandbox"`
+
+	// As it was named.
+	Image string `json:"image"`
+
+	// Whether its processes go on in a copy.
+	HasMemory bool `json:"has_memory"`
+
+	// Whether it came from an export, and so grants nothing.
+	IsImported bool `json:"is_imported"`
+
+	// What its disk and its memory take.
+	SizeBytes int `json:"size_bytes"`
+
+	// That sandbox's.
+	Engine Engine `json:"engine,omitempty"`
+
+	// Why it cannot be used, if it cannot.
+	Problem string `json:"problem,omitempty"`
+}
+
 // ImageInfo: A stored image, under one of its names.
 type ImageInfo struct {
 	ID string `json:"id"`
@@ -747,30 +1066,6 @@ type Verdict struct {
 
 	// The rule that allows it.
 	Rule string `json:"rule,omitempty"`
-}
-
-// Gain: One thing that a policy grants and another does not. All its text is safe to print.
-type Gain struct {
-	// What it is about.
-	Kind GainKind `json:"kind"`
-
-	// What is granted, for people.
-	Text string `json:"text"`
-
-	// False where the proof could not decide, which counts as more.
-	IsCertain bool `json:"is_certain"`
-
-	// An example, in the form that `check` takes.
-	Request string `json:"request,omitempty"`
-}
-
-// Suggestion: A policy made from a decision log.
-type Suggestion struct {
-	// The policy file, as YAML.
-	Policy string `json:"policy"`
-
-	// Why it may be wider or narrower than it should be.
-	Notes []string `json:"notes"`
 }
 
 // Imported: A policy made from another sandbox's settings.
@@ -819,9 +1114,6 @@ type Decision struct {
 	Port int `json:"port"`
 
 	Reason Reason `json:"reason"`
-
-	// What a rule would need to know, where the method and the path do not tell.
-	Carried Carried `json:"carried,omitempty"`
 
 	// More about a denial, for people.
 	Detail string `json:"detail,omitempty"`
@@ -1009,28 +1301,22 @@ const (
 	FileKindOther FileKind = "other"
 )
 
-// GainKind: What a gain is about.
-type GainKind string
+// SandboxState: Whether a detached sandbox runs.
+type SandboxState string
 
-// The values of [GainKind]. A later release may add to them.
+// The values of [SandboxState]. A later release may add to them.
 const (
-	// A request or a connection.
-	GainKindRequest GainKind = "request"
+	// It has a supervisor.
+	SandboxStateRunning SandboxState = "running"
 
-	// A secret reaches another host, or another part of a request.
-	GainKindSecret GainKind = "secret"
+	// It keeps its memory, and does nothing.
+	SandboxStatePaused SandboxState = "paused"
 
-	// A secret's value is taken from somewhere new.
-	GainKindSecretSource GainKind = "secret_source"
+	// It has its disk alone.
+	SandboxStateStopped SandboxState = "stopped"
 
-	// A path or a volume can be read.
-	GainKindRead GainKind = "read"
-
-	// A path or a volume can be written.
-	GainKindWrite GainKind = "write"
-
-	// A variable, a published port, a CA, a proxy or the engine.
-	GainKindSetting GainKind = "setting"
+	// Its record cannot be read by this release.
+	SandboxStateDamaged SandboxState = "damaged"
 )
 
 // Ruling: Whether traffic passed.
@@ -1043,24 +1329,6 @@ const (
 	RulingDeny Ruling = "deny"
 )
 
-// Carried: What a connection or a request held that matters to the rules.
-type Carried string
-
-// The values of [Carried]. A later release may add to them.
-const (
-	// The connection ended before anything was passed on.
-	CarriedNothing Carried = "nothing"
-
-	// An upgrade to WebSocket.
-	CarriedWebsocket Carried = "websocket"
-
-	// An upgrade to another protocol.
-	CarriedOtherUpgrade Carried = "other_upgrade"
-
-	// A header that overrides the method or the path.
-	CarriedOverrideHeader Carried = "override_header"
-)
-
 // ErrorCode: The kind of an [`Error`].
 type ErrorCode string
 
@@ -1071,9 +1339,6 @@ const (
 
 	// A rule, or a secret's host, is not valid.
 	ErrInvalidRule ErrorCode = "invalid_rule"
-
-	// A setting or a change grants more than the machine-wide policy's ceiling.
-	ErrBeyondCeiling ErrorCode = "beyond_ceiling"
 
 	// A secret has no value.
 	ErrSecretMissing ErrorCode = "secret_missing"
@@ -1128,6 +1393,21 @@ const (
 
 	// The sandbox or the command has already ended.
 	ErrClosed ErrorCode = "closed"
+
+	// There is no detached sandbox of that name.
+	ErrSandboxNotFound ErrorCode = "sandbox_not_found"
+
+	// There is already a detached sandbox of that name.
+	ErrSandboxExists ErrorCode = "sandbox_exists"
+
+	// The sandbox is stopped or paused.
+	ErrSandboxStopped ErrorCode = "sandbox_stopped"
+
+	// There is no snapshot of that name.
+	ErrSnapshotNotFound ErrorCode = "snapshot_not_found"
+
+	// The sandbox's memory cannot be saved, though its disk can.
+	ErrMemoryNotSaved ErrorCode = "memory_not_saved"
 
 	// The host refused something: a file, a process, a descriptor.
 	ErrIO ErrorCode = "io"

@@ -120,7 +120,11 @@ fn a_copy_keeps_the_ca_and_the_addresses_and_an_export_only_the_guest() {
     elsewhere.ok("snapshot import", &[file.to_str().unwrap()]);
     assert!(!elsewhere.path("data/snapshots/snap/authority").exists());
     elsewhere.ok("create --name copy --from snap", &[]);
-    assert!(elsewhere.script(&format!("cloche exec copy /usr/bin/curl -s {}", server.url())).contains("no rule allows it"));
+    assert!(
+        elsewhere
+            .script(&format!("cloche exec copy /usr/bin/curl -s {}", server.url()))
+            .contains("no rule allows it")
+    );
     assert_eq!(elsewhere.ok(&format!("run --from snap {flags} -- sh -c"), &[&ask("")]), "ok\n");
 
     let said = home.script("cloche run --from snap --memory 300M -- sh -c 'ls /dev/shm; cat /written'");

@@ -146,3 +146,9 @@ fn completions_know_the_commands() {
     let script = "source <(cloche completions bash); COMP_WORDS=(cloche snapshot ex); COMP_CWORD=2; _cloche cloche ex snapshot; echo ${COMPREPLY[@]}";
     assert_eq!(Home::default().script(script), "export\n");
 }
+
+#[test]
+fn the_example_finds_its_sandbox_again() {
+    let run = "example-long-lived dev 'echo >>~/runs; wc -l <~/runs'";
+    assert_eq!(Home::default().script(&format!("{run}; {run}; cloche stop dev; {run}")), "1\n2\n3\n");
+}

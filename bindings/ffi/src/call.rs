@@ -123,6 +123,7 @@ impl Call {
             if shared.is_cancelled() {
                 std::future::pending().await
             }
+            let _ = sink.shutdown().await;
         }
     }
 }

@@ -14,6 +14,7 @@ from ._async import AsyncDecisions as AsyncDecisions
 from ._async import AsyncFileReader as AsyncFileReader
 from ._async import AsyncFiles as AsyncFiles
 from ._async import AsyncFileWriter as AsyncFileWriter
+from ._async import AsyncPool as AsyncPool
 from ._async import AsyncProcess as AsyncProcess
 from ._async import AsyncSandbox as AsyncSandbox
 from ._error import ClocheError as ClocheError
@@ -21,6 +22,7 @@ from ._sync import Decisions as Decisions
 from ._sync import FileReader as FileReader
 from ._sync import Files as Files
 from ._sync import FileWriter as FileWriter
+from ._sync import Pool as Pool
 from ._sync import Process as Process
 from ._sync import Sandbox as Sandbox
 from ._wire import Chunk as Chunk
@@ -31,7 +33,9 @@ __version__ = _native.VERSION
 changes = _sync_methods.ChangesMethods()
 images = _sync_methods.ImagesMethods()
 policies = _sync_methods.PoliciesMethods()
+sandboxes = _sync_methods.SandboxesMethods()
 secrets = _sync_methods.SecretsMethods()
+snapshots = _sync_methods.SnapshotsMethods()
 volumes = _sync_methods.VolumesMethods()
 
 _native.set_packaged_runtime(_Path(__file__).absolute().with_name("runtime"))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from . import _wire
 from ._async_calls import AsyncCaller, AsyncClosing, begin, next_event, write
-from ._async_methods import AsyncFilesMethods, AsyncProcessMethods, AsyncSandboxMethods
+from ._async_methods import AsyncFilesMethods, AsyncPoolMethods, AsyncProcessMethods, AsyncSandboxMethods
 from ._native import Operation
 from ._sync_calls import OnProgress
 from .errors import Cancelled
@@ -26,10 +26,10 @@ class AsyncSandbox(AsyncSandboxMethods, AsyncClosing):
 
     @classmethod
     async def _open(
-        cls, _: None, name: str, request: dict[str, object], on_progress: OnProgress
+        cls, pool: AsyncCaller | None, name: str, request: dict[str, object], on_progress: OnProgress = None
     ) -> AsyncSandbox:
         self = cls()
-        self._owner = _wire.start(name, "", request)
+        self._owner = _wire.start(name, pool._target if pool else "", request)
         created = (await begin(self._owner, on_progress)).value
         self._target, self.info = created["target"], SandboxInfo._read(created["info"], b"")
         return self
@@ -41,6 +41,20 @@ class AsyncSandbox(AsyncSandboxMethods, AsyncClosing):
 
     def __repr__(self) -> str:
         return f"<AsyncSandbox {self.info.id} on {self.info.engine}>"
+
+
+class AsyncPool(AsyncPoolMethods, AsyncClosing):
+    """Keeps sandboxes warm, hands each out once, and makes more in the background:
+    `async with AsyncPool.create(4, from_snapshot="ready") as pool, pool.take() as sandbox`."""
+
+    _owner: Operation
+
+    @classmethod
+    async def _open(cls, _: None, name: str, request: dict[str, object], on_progress: OnProgress) -> AsyncPool:
+        self = cls()
+        self._owner = _wire.start(name, "", request)
+        self._target = (await begin(self._owner, on_progress)).value
+        return self
 
 
 class AsyncFiles(AsyncFilesMethods):

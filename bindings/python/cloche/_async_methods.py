@@ -11,7 +11,14 @@ from ._async_calls import AsyncCaller, Opening
 from ._wire import Data, Duration, Path, as_bytes, span, text, unparsed
 
 if TYPE_CHECKING:
-    from ._async import AsyncDecisions, AsyncFileReader, AsyncFileWriter, AsyncProcess, AsyncSandbox
+    from ._async import (
+        AsyncDecisions,
+        AsyncFileReader,
+        AsyncFileWriter,
+        AsyncPool,
+        AsyncProcess,
+        AsyncSandbox,
+    )
 
 
 class AsyncSandboxMethods(AsyncCaller):
@@ -22,18 +29,25 @@ class AsyncSandboxMethods(AsyncCaller):
         allow: Sequence[str] | None = None,
         cpus: int | None = None,
         deny: Sequence[str] | None = None,
+        detach: bool | None = None,
         disk: str | None = None,
         engine: types.Engine | None = None,
         entrypoint: Sequence[str] | None = None,
         env: Mapping[str, str] | None = None,
         file: Path | None = None,
+        from_snapshot: str | None = None,
         guest_timeout: Duration | None = None,
+        idle_timeout: Duration | None = None,
         image: str | None = None,
         inspect: bool | None = None,
+        labels: Mapping[str, str] | None = None,
         log: Path | None = None,
         log_size: str | None = None,
+        main_command: Sequence[str] | None = None,
+        max_age: Duration | None = None,
         memory: str | None = None,
         mounts: Sequence[Path | types.Mount] | None = None,
+        name: str | None = None,
         no_proxy: Sequence[str] | None = None,
         pass_env: Sequence[str] | None = None,
         pids: int | None = None,
@@ -57,6 +71,9 @@ class AsyncSandboxMethods(AsyncCaller):
 
         :param deny: Rules that deny, whatever allows.
 
+        :param detach: Makes it outlive this process, with a disk that outlasts a stop. Closing it then
+            only disconnects.
+
         :param disk: The most that the guest can write outside its folders, such as `4G`.
 
         :param engine: By default `CLOCHE_ENGINE`, else `krun` where hardware virtualisation works, else
@@ -68,20 +85,35 @@ class AsyncSandboxMethods(AsyncCaller):
 
         :param file: A policy file. The other options add to it.
 
+        :param from_snapshot: A snapshot to start from. The sandbox has the settings of the one that was
+            saved, and these add to them.
+
         :param guest_timeout: How long the guest may take to boot or to answer. By default 30 seconds.
+
+        :param idle_timeout: Stops a detached sandbox once no command or background process has run for
+            this long.
 
         :param image: An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By
             default `host`, this machine's `/usr`.
 
         :param inspect: Reads and logs every HTTPS request, even where no rule or secret needs that.
 
+        :param labels: Labels a detached sandbox, for listings.
+
         :param log: Appends the gateway's decisions to this file.
 
         :param log_size: The size at which the log is rotated. By default `32M`.
 
+        :param main_command: What a detached sandbox runs at each start, after the image's entry point,
+            as the background process `main`.
+
+        :param max_age: Stops a detached sandbox this long after each start.
+
         :param memory: Such as `512M`, a VM's default.
 
         :param mounts: Folders, files and volumes. The short form is `HOST[:GUEST][:ro|rw]`.
+
+        :param name: A detached sandbox's name. By default it is its id.
 
         :param no_proxy: Hosts to dial directly, as well as those in `NO_PROXY`.
 
@@ -118,18 +150,25 @@ class AsyncSandboxMethods(AsyncCaller):
             "allow": allow,
             "cpus": cpus,
             "deny": deny,
+            "detach": detach,
             "disk": disk,
             "engine": engine,
             "entrypoint": entrypoint,
             "env": env,
             "file": file,
+            "from_snapshot": from_snapshot,
             "guest_timeout": guest_timeout,
+            "idle_timeout": idle_timeout,
             "image": image,
             "inspect": inspect,
+            "labels": labels,
             "log": log,
             "log_size": log_size,
+            "main_command": main_command,
+            "max_age": max_age,
             "memory": memory,
             "mounts": unparsed(mounts, "host"),
+            "name": name,
             "no_proxy": no_proxy,
             "pass_env": pass_env,
             "pids": pids,
@@ -147,6 +186,19 @@ class AsyncSandboxMethods(AsyncCaller):
         from ._async import AsyncSandbox
 
         return Opening(AsyncSandbox._open(None, "create", _request, on_progress))
+
+    @classmethod
+    def connect(
+        cls,
+        name: str,
+    ) -> Opening[AsyncSandbox]:
+        """Connects to a detached sandbox that is running. Closing it then only disconnects."""
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        from ._async import AsyncSandbox
+
+        return Opening(AsyncSandbox._open(None, "connect", _request))
 
     async def exec(
         self,
@@ -199,6 +251,7 @@ class AsyncSandboxMethods(AsyncCaller):
         self,
         command: Sequence[str],
         *,
+        background: str | None = None,
         cwd: str | None = None,
         discard_output: bool | None = None,
         env: Mapping[str, str] | None = None,
@@ -212,6 +265,9 @@ class AsyncSandboxMethods(AsyncCaller):
 
         :param command: The program, found on the guest's `PATH`, and its arguments. No shell is
             involved.
+
+        :param background: In a detached sandbox, makes it outlive this process, under this name.
+            Closing it then only leaves it.
 
         :param cwd: The working directory. By default the workspace, else the image's.
 
@@ -233,6 +289,7 @@ class AsyncSandboxMethods(AsyncCaller):
         """
         _request: dict[str, object] = {
             "command": command,
+            "background": background,
             "cwd": cwd,
             "discard_output": discard_output,
             "env": env,
@@ -245,6 +302,79 @@ class AsyncSandboxMethods(AsyncCaller):
         from ._async import AsyncProcess
 
         return Opening(AsyncProcess._open(self, "sandbox.spawn", _request))
+
+    def attach(
+        self,
+        name: str,
+    ) -> Opening[AsyncProcess]:
+        """Joins a background process of a detached sandbox. Its recent output comes first."""
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        from ._async import AsyncProcess
+
+        return Opening(AsyncProcess._open(self, "sandbox.attach", _request))
+
+    async def processes(
+        self,
+    ) -> builtins.list[types.BackgroundProcess]:
+        """A detached sandbox's background processes since its start, the oldest first."""
+        _request: dict[str, object] = {}
+        value, data = await self._call("sandbox.processes", _request)
+        result: builtins.list[types.BackgroundProcess] = [types.BackgroundProcess._read(item, data) for item in value]
+        return result
+
+    async def recent_output(
+        self,
+        name: str,
+    ) -> types.RecentOutput:
+        """What one of them wrote lately, without waiting for more."""
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        value, data = await self._call("sandbox.recent_output", _request)
+        result: types.RecentOutput = types.RecentOutput._read(value, data)
+        return result
+
+    async def pause(
+        self,
+    ) -> None:
+        """Stops a VM's processors, and with them its commands' time limits. It keeps its memory."""
+        _request: dict[str, object] = {}
+        await self._call("sandbox.pause", _request)
+
+    async def resume(
+        self,
+    ) -> None:
+        """Lets a paused sandbox go on, with its clock set right."""
+        _request: dict[str, object] = {}
+        await self._call("sandbox.resume", _request)
+
+    async def publish(
+        self,
+        ports: str,
+    ) -> types.PublishedPort:
+        """Makes a port of the guest's reachable on this machine, and gives it with the port that was
+        chosen.
+
+        :param ports: As `[ADDRESS:]HOSTPORT:GUESTPORT`.
+        """
+        _request: dict[str, object] = {
+            "ports": ports,
+        }
+        value, data = await self._call("sandbox.publish", _request)
+        result: types.PublishedPort = types.PublishedPort._read(value, data)
+        return result
+
+    async def unpublish(
+        self,
+        host_port: int,
+    ) -> None:
+        """Withdraws what is published on a port of this machine's, and ends its connections."""
+        _request: dict[str, object] = {
+            "host_port": host_port,
+        }
+        await self._call("sandbox.unpublish", _request)
 
     async def run_code(
         self,
@@ -810,6 +940,412 @@ class AsyncFilesMethods(AsyncCaller):
             "user": user,
         }
         await self._call("files.copy_out", _request)
+
+
+class AsyncSandboxesMethods(AsyncCaller):
+    async def list(
+        self,
+    ) -> builtins.list[types.StoredSandbox]:
+        """The detached sandboxes, by name."""
+        _request: dict[str, object] = {}
+        value, data = await self._call("sandboxes.list", _request)
+        result: builtins.list[types.StoredSandbox] = [types.StoredSandbox._read(item, data) for item in value]
+        return result
+
+    async def inspect(
+        self,
+        name: str,
+    ) -> types.StoredSandbox:
+        """One of them."""
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        value, data = await self._call("sandboxes.inspect", _request)
+        result: types.StoredSandbox = types.StoredSandbox._read(value, data)
+        return result
+
+    async def stats(
+        self,
+        name: str,
+    ) -> types.SandboxStats:
+        """What it takes of this machine."""
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        value, data = await self._call("sandboxes.stats", _request)
+        result: types.SandboxStats = types.SandboxStats._read(value, data)
+        return result
+
+    async def log_file(
+        self,
+        name: str,
+    ) -> str:
+        """The path of its decision log."""
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        value, _ = await self._call("sandboxes.log_file", _request)
+        result: str = value
+        return result
+
+    async def start(
+        self,
+        name: str,
+    ) -> None:
+        """Boots it on its disk, unless it is running. Its secrets are read again, as this process finds
+        them.
+        """
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        await self._call("sandboxes.start", _request)
+
+    async def stop(
+        self,
+        name: str,
+        *,
+        force: bool | None = None,
+    ) -> types.Stopped:
+        """Gives its processes SIGTERM and five seconds, takes its workspace's changes, and ends it. Its
+        disk stays.
+
+        :param force: At once, even if it is stuck, and without taking its workspace's changes.
+        """
+        _request: dict[str, object] = {
+            "name": name,
+            "force": force,
+        }
+        value, data = await self._call("sandboxes.stop", _request)
+        result: types.Stopped = types.Stopped._read(value, data)
+        return result
+
+    async def remove(
+        self,
+        name: str,
+        *,
+        force: bool | None = None,
+    ) -> types.Stopped:
+        """Ends it, and removes it with its disk. Its workspace's changes are kept.
+
+        :param force: At once, even if it is stuck, and without taking its workspace's changes.
+        """
+        _request: dict[str, object] = {
+            "name": name,
+            "force": force,
+        }
+        value, data = await self._call("sandboxes.remove", _request)
+        result: types.Stopped = types.Stopped._read(value, data)
+        return result
+
+    async def changes(
+        self,
+        name: str,
+    ) -> types.ChangeSet | None:
+        """What it has changed in its workspace under review, if anything. A running sandbox goes on
+        running.
+        """
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        value, data = await self._call("sandboxes.changes", _request)
+        result: types.ChangeSet | None = None if value is None else types.ChangeSet._read(value, data)
+        return result
+
+    async def fork(
+        self,
+        name: str,
+        new_names: Sequence[str],
+        *,
+        disk_only: bool | None = None,
+    ) -> None:
+        """Makes a running, detached copy of it under each new name, all from one moment.
+
+        :param new_names: The copies' names.
+
+        :param disk_only: Copies its disk alone, and boots that.
+        """
+        _request: dict[str, object] = {
+            "name": name,
+            "new_names": new_names,
+            "disk_only": disk_only,
+        }
+        await self._call("sandboxes.fork", _request)
+
+
+class AsyncSnapshotsMethods(AsyncCaller):
+    async def create(
+        self,
+        sandbox: str,
+        name: str,
+        *,
+        disk_only: bool | None = None,
+    ) -> types.StoredSnapshot:
+        """Saves a detached sandbox's disk and, if it is a running VM, its memory.
+
+        :param sandbox: The detached sandbox's name.
+
+        :param name: The snapshot's.
+
+        :param disk_only: Leaves its memory out.
+        """
+        _request: dict[str, object] = {
+            "sandbox": sandbox,
+            "name": name,
+            "disk_only": disk_only,
+        }
+        value, data = await self._call("snapshots.create", _request)
+        result: types.StoredSnapshot = types.StoredSnapshot._read(value, data)
+        return result
+
+    async def list(
+        self,
+    ) -> builtins.list[types.StoredSnapshot]:
+        """The snapshots, by name."""
+        _request: dict[str, object] = {}
+        value, data = await self._call("snapshots.list", _request)
+        result: builtins.list[types.StoredSnapshot] = [types.StoredSnapshot._read(item, data) for item in value]
+        return result
+
+    async def remove(
+        self,
+        name: str,
+    ) -> None:
+        """Removes one, unless a sandbox that is not detached runs from it."""
+        _request: dict[str, object] = {
+            "name": name,
+        }
+        await self._call("snapshots.remove", _request)
+
+    async def export(
+        self,
+        name: str,
+        file: Path,
+    ) -> None:
+        """Writes one, with its image, to a file. That holds no key, rule, secret or mount."""
+        _request: dict[str, object] = {
+            "name": name,
+            "file": file,
+        }
+        await self._call("snapshots.export", _request)
+
+    async def import_(
+        self,
+        file: Path,
+        *,
+        name: str | None = None,
+    ) -> types.StoredSnapshot:
+        """Stores the snapshot in such a file.
+
+        :param name: By default the name that it had.
+        """
+        _request: dict[str, object] = {
+            "file": file,
+            "name": name,
+        }
+        value, data = await self._call("snapshots.import", _request)
+        result: types.StoredSnapshot = types.StoredSnapshot._read(value, data)
+        return result
+
+
+class AsyncPoolMethods(AsyncCaller):
+    @classmethod
+    def create(
+        cls,
+        size: int,
+        *,
+        allow: Sequence[str] | None = None,
+        cpus: int | None = None,
+        deny: Sequence[str] | None = None,
+        detach: bool | None = None,
+        disk: str | None = None,
+        engine: types.Engine | None = None,
+        entrypoint: Sequence[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        file: Path | None = None,
+        from_snapshot: str | None = None,
+        guest_timeout: Duration | None = None,
+        idle_timeout: Duration | None = None,
+        image: str | None = None,
+        inspect: bool | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        log: Path | None = None,
+        log_size: str | None = None,
+        main_command: Sequence[str] | None = None,
+        max_age: Duration | None = None,
+        memory: str | None = None,
+        mounts: Sequence[Path | types.Mount] | None = None,
+        name: str | None = None,
+        no_proxy: Sequence[str] | None = None,
+        pass_env: Sequence[str] | None = None,
+        pids: int | None = None,
+        ports: Sequence[str] | None = None,
+        presets: Sequence[str] | None = None,
+        proxy: str | None = None,
+        resolve: Mapping[str, str] | None = None,
+        secrets: Sequence[str | types.Secret] | None = None,
+        setup: Sequence[str | types.SetupStep] | None = None,
+        timeout: Duration | None = None,
+        upstream_ca: Sequence[Path] | None = None,
+        user: str | None = None,
+        workspace: Path | types.Workspace | None = None,
+        on_progress: Callable[[types.Progress], object] | None = None,
+    ) -> Opening[AsyncPool]:
+        """Starts sandboxes with these options, and returns once that many are warm.
+
+        :param size: How many sandboxes it keeps warm.
+
+        :param allow: Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`.
+
+        :param cpus: By default a VM has 1, and the process engine no limit.
+
+        :param deny: Rules that deny, whatever allows.
+
+        :param detach: Makes it outlive this process, with a disk that outlasts a stop. Closing it then
+            only disconnects.
+
+        :param disk: The most that the guest can write outside its folders, such as `4G`.
+
+        :param engine: By default `CLOCHE_ENGINE`, else `krun` where hardware virtualisation works, else
+            `qemu`.
+
+        :param entrypoint: Replaces the image's entry point, in `image_command`. It may be empty.
+
+        :param env: Variables for every command.
+
+        :param file: A policy file. The other options add to it.
+
+        :param from_snapshot: A snapshot to start from. The sandbox has the settings of the one that was
+            saved, and these add to them.
+
+        :param guest_timeout: How long the guest may take to boot or to answer. By default 30 seconds.
+
+        :param idle_timeout: Stops a detached sandbox once no command or background process has run for
+            this long.
+
+        :param image: An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By
+            default `host`, this machine's `/usr`.
+
+        :param inspect: Reads and logs every HTTPS request, even where no rule or secret needs that.
+
+        :param labels: Labels a detached sandbox, for listings.
+
+        :param limit: The most that exist at once, those that were taken included. By default twice the
+            size.
+
+        :param log: Appends the gateway's decisions to this file.
+
+        :param log_size: The size at which the log is rotated. By default `32M`.
+
+        :param main_command: What a detached sandbox runs at each start, after the image's entry point,
+            as the background process `main`.
+
+        :param max_age: Stops a detached sandbox this long after each start.
+
+        :param memory: Such as `512M`, a VM's default.
+
+        :param mounts: Folders, files and volumes. The short form is `HOST[:GUEST][:ro|rw]`.
+
+        :param name: A detached sandbox's name. By default it is its id.
+
+        :param no_proxy: Hosts to dial directly, as well as those in `NO_PROXY`.
+
+        :param pass_env: Variables of this process's to pass on. Each must be set.
+
+        :param pids: The most processes and threads. Only the process engine can enforce this.
+
+        :param ports: Ports to publish, as `[ADDRESS:]HOSTPORT:GUESTPORT`. For host port 0, `info` gives
+            the one chosen.
+
+        :param presets: Allows downloads from the hosts that your `pip`, `npm`, `cargo`, `go` or `apt`
+            uses.
+
+        :param proxy: The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY`
+            or `ALL_PROXY`.
+
+        :param resolve: The address to dial for each name, private or not. It allows nothing.
+
+        :param secrets: Credentials that the guest can use but never read. The short form is
+            `NAME@HOST[:PORT][,HOST]`.
+
+        :param setup: Steps that prepare the image, once.
+
+        :param timeout: The time limit of commands that set none.
+
+        :param upstream_ca: Files of CAs to trust for upstream servers too.
+
+        :param user: The `USER[:GROUP]` of commands that name none. By default the image's.
+
+        :param workspace: The folder to work in, at the same path. The short form is
+            `DIR[:review|rw|ro]`.
+        """
+        _request: dict[str, object] = {
+            "size": size,
+            "allow": allow,
+            "cpus": cpus,
+            "deny": deny,
+            "detach": detach,
+            "disk": disk,
+            "engine": engine,
+            "entrypoint": entrypoint,
+            "env": env,
+            "file": file,
+            "from_snapshot": from_snapshot,
+            "guest_timeout": guest_timeout,
+            "idle_timeout": idle_timeout,
+            "image": image,
+            "inspect": inspect,
+            "labels": labels,
+            "limit": limit,
+            "log": log,
+            "log_size": log_size,
+            "main_command": main_command,
+            "max_age": max_age,
+            "memory": memory,
+            "mounts": unparsed(mounts, "host"),
+            "name": name,
+            "no_proxy": no_proxy,
+            "pass_env": pass_env,
+            "pids": pids,
+            "ports": ports,
+            "presets": presets,
+            "proxy": proxy,
+            "resolve": resolve,
+            "secrets": secrets,
+            "setup": setup,
+            "timeout": timeout,
+            "upstream_ca": upstream_ca,
+            "user": user,
+            "workspace": unparsed(workspace, "path"),
+        }
+        from ._async import AsyncPool
+
+        return Opening(AsyncPool._open(None, "pool.create", _request, on_progress))
+
+    def take(
+        self,
+    ) -> Opening[AsyncSandbox]:
+        """A sandbox that nobody has used. It waits while none is warm; at the limit, until one is closed."""
+        _request: dict[str, object] = {}
+        from ._async import AsyncSandbox
+
+        return Opening(AsyncSandbox._open(self, "pool.take", _request))
+
+    async def warm(
+        self,
+    ) -> int:
+        """How many could be taken at once."""
+        _request: dict[str, object] = {}
+        value, _ = await self._call("pool.warm", _request)
+        result: int = value
+        return result
+
+    async def close(
+        self,
+    ) -> None:
+        """Ends the warm sandboxes. Those that were taken are their takers' to close."""
+        _request: dict[str, object] = {}
+        await self._call("pool.close", _request)
 
 
 class AsyncChangesMethods(AsyncCaller):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from . import _wire
 from ._native import Operation
 from ._sync_calls import Caller, OnProgress, begin, next_event, write
-from ._sync_methods import FilesMethods, ProcessMethods, SandboxMethods
+from ._sync_methods import FilesMethods, PoolMethods, ProcessMethods, SandboxMethods
 from .errors import Cancelled
 from .types import Decision, SandboxInfo
 
@@ -37,9 +37,11 @@ class Sandbox(SandboxMethods, Closing):
     _owner: Operation
 
     @classmethod
-    def _open(cls, _: None, name: str, request: dict[str, object], on_progress: OnProgress) -> Sandbox:
+    def _open(
+        cls, pool: Caller | None, name: str, request: dict[str, object], on_progress: OnProgress = None
+    ) -> Sandbox:
         self = cls()
-        self._owner = _wire.start(name, "", request)
+        self._owner = _wire.start(name, pool._target if pool else "", request)
         created = begin(self._owner, on_progress).value
         self._target, self.info = created["target"], SandboxInfo._read(created["info"], b"")
         return self
@@ -51,6 +53,20 @@ class Sandbox(SandboxMethods, Closing):
 
     def __repr__(self) -> str:
         return f"<Sandbox {self.info.id} on {self.info.engine}>"
+
+
+class Pool(PoolMethods, Closing):
+    """Keeps sandboxes warm, hands each out once, and makes more in the background:
+    `with Pool.create(4, from_snapshot="ready") as pool, pool.take() as sandbox`."""
+
+    _owner: Operation
+
+    @classmethod
+    def _open(cls, _: None, name: str, request: dict[str, object], on_progress: OnProgress) -> Pool:
+        self = cls()
+        self._owner = _wire.start(name, "", request)
+        self._target = begin(self._owner, on_progress).value
+        return self
 
 
 class Files(FilesMethods):

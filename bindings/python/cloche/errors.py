@@ -89,6 +89,26 @@ class Closed(ClocheError, code="closed"):
     """The sandbox or the command has already ended."""
 
 
+class SandboxNotFound(ClocheError, code="sandbox_not_found"):
+    """There is no detached sandbox of that name."""
+
+
+class SandboxExists(ClocheError, code="sandbox_exists"):
+    """There is already a detached sandbox of that name."""
+
+
+class SandboxStopped(ClocheError, code="sandbox_stopped"):
+    """The sandbox is stopped or paused."""
+
+
+class SnapshotNotFound(ClocheError, code="snapshot_not_found"):
+    """There is no snapshot of that name."""
+
+
+class MemoryNotSaved(ClocheError, code="memory_not_saved"):
+    """The sandbox's memory cannot be saved, though its disk can."""
+
+
 class Io(ClocheError, code="io"):
     """The host refused something: a file, a process, a descriptor."""
 

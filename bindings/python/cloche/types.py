@@ -10,7 +10,7 @@ from ._wire import Duration, Path, span, text
 
 __all__ = [
     "Applied",
-    "Carried",
+    "BackgroundProcess",
     "ChangeKind",
     "ChangeSet",
     "Channel",
@@ -25,8 +25,6 @@ __all__ = [
     "ExitStatus",
     "FileInfo",
     "FileKind",
-    "Gain",
-    "GainKind",
     "ImageInfo",
     "Imported",
     "Jail",
@@ -41,14 +39,19 @@ __all__ = [
     "ProtectedChange",
     "PublishedPort",
     "Reason",
+    "RecentOutput",
     "Ruling",
     "SandboxInfo",
+    "SandboxState",
+    "SandboxStats",
     "SandboxWarning",
     "Secret",
     "SetupStep",
     "Standing",
+    "Stopped",
+    "StoredSandbox",
     "StoredSecret",
-    "Suggestion",
+    "StoredSnapshot",
     "Terminal",
     "Verdict",
     "VolumeInfo",
@@ -138,15 +141,13 @@ FileKind = Literal[
 ]
 """What a path is."""
 
-GainKind = Literal[
-    "request",
-    "secret",
-    "secret_source",
-    "read",
-    "write",
-    "setting",
+SandboxState = Literal[
+    "running",
+    "paused",
+    "stopped",
+    "damaged",
 ]
-"""What a gain is about."""
+"""Whether a detached sandbox runs."""
 
 Ruling = Literal[
     "allow",
@@ -154,18 +155,9 @@ Ruling = Literal[
 ]
 """Whether traffic passed."""
 
-Carried = Literal[
-    "nothing",
-    "websocket",
-    "other_upgrade",
-    "override_header",
-]
-"""What a connection or a request held that matters to the rules."""
-
 ErrorCode = Literal[
     "invalid_argument",
     "invalid_rule",
-    "beyond_ceiling",
     "secret_missing",
     "secret_exposed",
     "runtime_missing",
@@ -184,6 +176,11 @@ ErrorCode = Literal[
     "file_failed",
     "limit_reached",
     "closed",
+    "sandbox_not_found",
+    "sandbox_exists",
+    "sandbox_stopped",
+    "snapshot_not_found",
+    "memory_not_saved",
     "io",
     "cancelled",
     "internal",
@@ -328,8 +325,13 @@ class SandboxInfo:
     notices: list[str]
     """What a user should know about the boundary: an emulated guest, a reduced jail."""
     ports: list[PublishedPort]
+    """Those that were published when this handle was made."""
+    is_resumed: bool
+    """Whether it went on from a snapshot's memory, instead of booting."""
     jail_gap: JailGap | None
     """Why the jail is reduced, if it is."""
+    name: str | None
+    """Only a detached sandbox has one."""
 
     @classmethod
     def _read(cls, value: Any, data: bytes) -> SandboxInfo:
@@ -339,7 +341,9 @@ class SandboxInfo:
             value["jail"],
             value["notices"],
             [PublishedPort._read(item, data) for item in value["ports"]],
+            value["is_resumed"],
             None if value.get("jail_gap") is None else JailGap._read(value.get("jail_gap"), data),
+            value.get("name"),
         )
 
 
@@ -418,6 +422,53 @@ class ExitStatus:
             value["timed_out"],
             value["out_of_memory"],
             value.get("signal"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class BackgroundProcess:
+    """A command that outlives the client that started it."""
+
+    name: str
+    command: str
+    """Its program and its arguments, shortened, and safe to print."""
+    started: str
+    """RFC 3339, in UTC."""
+    has_terminal: bool
+    exit_code: int | None
+    """Absent while it runs."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> BackgroundProcess:
+        return cls(
+            value["name"],
+            value["command"],
+            value["started"],
+            value["has_terminal"],
+            value.get("exit_code"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class RecentOutput:
+    """The last mebibyte that a background process wrote."""
+
+    stdout: str
+    """As text, with what is not UTF-8 replaced."""
+    stderr: str
+    """Likewise."""
+    stdout_bytes: bytes = field(repr=False)
+    """Exactly what it wrote to stdout."""
+    stderr_bytes: bytes = field(repr=False)
+    """Exactly what it wrote to stderr."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> RecentOutput:
+        return cls(
+            text(value["stdout"], data),
+            text(value["stderr"], data),
+            span(value["stdout_bytes"], data),
+            span(value["stderr_bytes"], data),
         )
 
 
@@ -669,6 +720,152 @@ class FileInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class StoredSandbox:
+    """A detached sandbox."""
+
+    name: str
+    """What it is found by."""
+    id: str
+    """As in the decision log."""
+    state: SandboxState
+    """Whether it runs."""
+    created: str
+    """RFC 3339, in UTC."""
+    labels: dict[str, str]
+    """Its labels."""
+    image: str
+    """As it was named."""
+    ports: list[str]
+    """While it runs, each as `ADDRESS:HOSTPORT:GUESTPORT`."""
+    allow: list[str]
+    """Its own allow rules, without those of presets and secrets."""
+    deny: list[str]
+    """Its own deny rules."""
+    secrets: list[str]
+    """The names of its secrets."""
+    change_set: str | None
+    """The id of the change set that was last taken from it."""
+    engine: Engine | None
+    """It is the same at each start."""
+    idle_timeout: float | None
+    """In seconds."""
+    max_age: float | None
+    """In seconds."""
+    pid: int | None
+    """Its supervisor's process id, while it runs."""
+    reason: str | None
+    """Why it is stopped or damaged."""
+    started: str | None
+    """Likewise, while it runs."""
+    workspace: str | None
+    """The folder that it works in, or on a copy of."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> StoredSandbox:
+        return cls(
+            value["name"],
+            value["id"],
+            value["state"],
+            value["created"],
+            value["labels"],
+            value["image"],
+            value["ports"],
+            value["allow"],
+            value["deny"],
+            value["secrets"],
+            value.get("change_set"),
+            value.get("engine"),
+            value.get("idle_timeout"),
+            value.get("max_age"),
+            value.get("pid"),
+            value.get("reason"),
+            value.get("started"),
+            value.get("workspace"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxStats:
+    """What a detached sandbox takes of this machine."""
+
+    name: str
+    """Its name."""
+    processes: int
+    """The host's processes. A VM is one."""
+    cpu_seconds: float
+    """Since its start."""
+    memory_bytes: int
+    """What its processes have resident. What they share counts for each."""
+    disk_bytes: int
+    """What its own disk takes, without its image."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> SandboxStats:
+        return cls(
+            value["name"],
+            value["processes"],
+            value["cpu_seconds"],
+            value["memory_bytes"],
+            value["disk_bytes"],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    """What a sandbox left when it was stopped or removed."""
+
+    protected_changes: list[ProtectedChange]
+    """The protected paths in its writable folders that are new or changed."""
+    change_set: ChangeSet | None
+    """What it has changed in a workspace under review."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> Stopped:
+        return cls(
+            [ProtectedChange._read(item, data) for item in value["protected_changes"]],
+            None if value.get("change_set") is None else ChangeSet._read(value.get("change_set"), data),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSnapshot:
+    """A snapshot."""
+
+    name: str
+    """What it is found by."""
+    created: str
+    """RFC 3339, in UTC."""
+    sandbox: str
+    """The name of the sandbox that it was taken from."""
+    image: str
+    """As it was named."""
+    has_memory: bool
+    """Whether its processes go on in a copy."""
+    is_imported: bool
+    """Whether it came from an export, and so grants nothing."""
+    size_bytes: int
+    """What its disk and its memory take."""
+    engine: Engine | None
+    """That sandbox's."""
+    problem: str | None
+    """Why it cannot be used, if it cannot."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> StoredSnapshot:
+        return cls(
+            value["name"],
+            value["created"],
+            value["sandbox"],
+            value["image"],
+            value["has_memory"],
+            value["is_imported"],
+            value["size_bytes"],
+            value.get("engine"),
+            value.get("problem"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class ImageInfo:
     """A stored image, under one of its names."""
 
@@ -741,46 +938,6 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Gain:
-    """One thing that a policy grants and another does not. All its text is safe to print."""
-
-    kind: GainKind
-    """What it is about."""
-    text: str
-    """What is granted, for people."""
-    is_certain: bool
-    """False where the proof could not decide, which counts as more."""
-    request: str | None
-    """An example, in the form that `check` takes."""
-
-    @classmethod
-    def _read(cls, value: Any, data: bytes) -> Gain:
-        return cls(
-            value["kind"],
-            value["text"],
-            value["is_certain"],
-            value.get("request"),
-        )
-
-
-@dataclass(frozen=True, slots=True)
-class Suggestion:
-    """A policy made from a decision log."""
-
-    policy: str
-    """The policy file, as YAML."""
-    notes: list[str]
-    """Why it may be wider or narrower than it should be."""
-
-    @classmethod
-    def _read(cls, value: Any, data: bytes) -> Suggestion:
-        return cls(
-            value["policy"],
-            value["notes"],
-        )
-
-
-@dataclass(frozen=True, slots=True)
 class Imported:
     """A policy made from another sandbox's settings."""
 
@@ -839,8 +996,6 @@ class Decision:
     port: int
     """Zero where the traffic has none."""
     reason: Reason
-    carried: Carried | None
-    """What a rule would need to know, where the method and the path do not tell."""
     detail: str | None
     """More about a denial, for people."""
     error: str | None
@@ -861,7 +1016,6 @@ class Decision:
             value["host"],
             value["port"],
             value["reason"],
-            value.get("carried"),
             value.get("detail"),
             value.get("error"),
             value.get("method"),

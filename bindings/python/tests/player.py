@@ -70,15 +70,11 @@ async def write_file(path, contents):
         shutil.copyfileobj(BytesIO(contents), writer)
 
 
-async def create(**options):
-    sandbox = await done((cloche.AsyncSandbox if IS_ASYNC else cloche.Sandbox).create(**options))
-    newest.update(sandbox=sandbox, files=sandbox.files)
-    return sandbox.info
-
-
 def method_for(call):
     own = {
-        "create": create,
+        "create": (cloche.AsyncSandbox if IS_ASYNC else cloche.Sandbox).create,
+        "connect": (cloche.AsyncSandbox if IS_ASYNC else cloche.Sandbox).connect,
+        "pool.create": (cloche.AsyncPool if IS_ASYNC else cloche.Pool).create,
         "process.read_until": read_until,
         "decisions.next": lambda: next_of(newest["decisions"]),
         "files.reader": read_file,
@@ -99,7 +95,11 @@ async def play(step, progress):
     if call in ("create", "images.pull", "images.import"):
         options["on_progress"] = lambda report: progress.append(report.step)
     result = await done(method_for(call)(*arguments, **options))
-    if opened := {"sandbox.spawn": "process", "sandbox.decisions": "decisions"}.get(call):
+    if call in ("create", "connect", "pool.take"):
+        newest.update(sandbox=result, files=result.files)
+        return result.info
+    opens = {"sandbox.spawn": "process", "sandbox.attach": "process", "sandbox.decisions": "decisions"}
+    if opened := (opens | {"pool.create": "pool"}).get(call):
         newest[opened], result = result, None
     return result
 

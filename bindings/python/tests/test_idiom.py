@@ -41,6 +41,14 @@ def test_the_ci_example(tmp_path):
     assert "+built" in ran.stdout and not (tmp_path / "artefact").exists()
 
 
+def test_the_long_lived_example():
+    counts = [run_example("long_lived.py", "example", "echo >>~/runs; wc -l <~/runs") for _ in range(2)]
+    cloche.sandboxes.stop("example")
+    counts.append(run_example("long_lived.py", "example", "wc -l <~/runs"))
+    cloche.sandboxes.remove("example")
+    assert [ran.stdout for ran in counts] == ["1\n", "2\n", "2\n"], counts
+
+
 def test_the_model_example():
     ran = run_example("model_code.py")
     assert "cloche_" in ran.stdout and "200" in ran.stdout and os.environ["TOKEN"] not in ran.stdout, ran

@@ -23,6 +23,10 @@ class Player
   def perform(call, *arguments, **options)
     case call
     when "create" then (@sandbox = Cloche::Sandbox.create(**options, on_progress: @on_progress)).info
+    when "connect" then (@sandbox = Cloche::Sandbox.connect(*arguments)).info
+    when "pool.create" then (@pool = Cloche::Pool.create(*arguments, **options)) && nil
+    when "pool.take" then (@sandbox = @pool.take).info
+    when "sandbox.attach" then (@process = @sandbox.attach(*arguments)) && nil
     when "sandbox.spawn" then (@process = @sandbox.spawn(*arguments, **options)) && nil
     when "sandbox.decisions" then (@decisions = @sandbox.decisions) && nil
     when "decisions.next" then @decisions.shift
@@ -34,7 +38,7 @@ class Player
       operation.run("", operation::Request.new(call, {}, {}), nil)
     else
       group, name = call.split(".")
-      owner = { "sandbox" => @sandbox, "files" => @sandbox&.files, "process" => @process }
+      owner = { "sandbox" => @sandbox, "files" => @sandbox&.files, "process" => @process, "pool" => @pool }
       method = owner.fetch(group) { Cloche.const_get(group.capitalize) }.public_method(name)
       options[:on_progress] = @on_progress if method.parameters.include?(%i[key on_progress])
       method.call(*arguments, **options)

@@ -21,6 +21,25 @@ export async function call<T>(
   }
 }
 
+/** Runs one that owns what it makes, and gives it with its result. The signal covers only this. */
+export async function open<T>(
+  signature: Signature,
+  target: Target | null,
+  values: readonly unknown[],
+  options: ProgressOptions | undefined,
+): Promise<[Operation, T]> {
+  const owner = await start(signature, target, values, options);
+  try {
+    const result = (await finish(owner, options)) as T;
+    options?.signal?.throwIfAborted();
+    owner.detach();
+    return [owner, result];
+  } catch (error) {
+    owner.cancel();
+    throw error;
+  }
+}
+
 export async function start(
   signature: Signature,
   target: Target | null,

@@ -1,11 +1,11 @@
-import { finish, start, type Target } from "./call.js";
+import { open, start, type Target } from "./call.js";
 import { Files } from "./files.js";
 import { SandboxMethods } from "./generated/methods.js";
 import * as signatures from "./generated/signatures.js";
 import type { CallOptions, Decision, Options, SandboxInfo, SpawnOptions } from "./generated/types.js";
 import { Process } from "./process.js";
 import { Stream } from "./stream.js";
-import { decode } from "./wire.js";
+import { decode, type Signature } from "./wire.js";
 
 /**
  * A running guest. Close it, or declare it with `await using`. Otherwise it ends, and its changes are lost,
@@ -27,27 +27,32 @@ export class Sandbox extends SandboxMethods implements AsyncDisposable {
   }
 
   /** Checks the options, boots the guest, and resolves once it can run commands. The signal covers only that. */
-  static async create(options?: Options): Promise<Sandbox> {
-    const owner = await start(signatures.create, null, [], options);
-    try {
-      const { target, info } = (await finish(owner, options)) as { target: string; info: SandboxInfo };
-      options?.signal?.throwIfAborted();
-      owner.detach();
-      return new Sandbox({ id: target, owner }, info);
-    } catch (error) {
-      owner.cancel();
-      throw error;
-    }
+  static create(options?: Options): Promise<Sandbox> {
+    return Sandbox.open(signatures.create, null, [], options);
+  }
+
+  /** Connects to a detached sandbox that is running. Closing it then only disconnects. */
+  static connect(name: string, options?: CallOptions): Promise<Sandbox> {
+    return Sandbox.open(signatures.connect, null, [name], options);
+  }
+
+  /** @internal */
+  static async open(...call: Parameters<typeof open>): Promise<Sandbox> {
+    const [owner, { target, info }] = await open<{ target: string; info: SandboxInfo }>(...call);
+    return new Sandbox({ id: target, owner }, info);
   }
 
   /**
    * Starts a command, whose output is then read as it comes. The signal kills it at any time.
    * @param command The program, found on the guest's `PATH`, and its arguments. No shell is involved.
    */
-  async spawn(command: readonly string[], options?: SpawnOptions): Promise<Process> {
-    const owner = await start(signatures.sandboxSpawn, this.#target, [command], options);
-    const { target } = JSON.parse((await owner.next()).json) as { target: string };
-    return new Process({ id: target, owner }, this.#running);
+  spawn(command: readonly string[], options?: SpawnOptions): Promise<Process> {
+    return this.#follow(signatures.sandboxSpawn, command, options);
+  }
+
+  /** Joins a background process of a detached sandbox. Its recent output comes first. Closing it only leaves it. */
+  attach(name: string, options?: CallOptions): Promise<Process> {
+    return this.#follow(signatures.sandboxAttach, name, options);
   }
 
   /** Each line of the decision log from now on, until the sandbox ends. */
@@ -69,5 +74,11 @@ export class Sandbox extends SandboxMethods implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  async #follow(signature: Signature, value: unknown, options: CallOptions | undefined): Promise<Process> {
+    const owner = await start(signature, this.#target, [value], options);
+    const { target } = JSON.parse((await owner.next()).json) as { target: string };
+    return new Process({ id: target, owner }, this.#running);
   }
 }

@@ -5,6 +5,8 @@ import { spawnSync } from "node:child_process";
 import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
+import { sandboxes } from "cloche";
+
 import { folder } from "./support.mjs";
 
 const run = (...args) => spawnSync(process.execPath, args, { encoding: "utf8" });
@@ -26,6 +28,7 @@ test("they compile, and the types serve both kinds of module", () => {
     "types.mts",
     "types.cts",
     "ci-task.ts",
+    "long-lived.ts",
     "model-code.ts",
   );
   assert.equal(status, 0, stdout);
@@ -42,6 +45,12 @@ test("ci-task streams the output, shows the diff, keeps the folder and passes th
   assert.deepEqual([status, stderr], [3, "err\n"]);
   assert.match(stdout, /^out\n[^]*-old\n\+new\n/);
   assert.equal(readFileSync(`${project}/notes`, "utf8"), "old\n");
+});
+
+test("long-lived finds its sandbox again", async () => {
+  const counts = [1, 2].map(() => run("long-lived.js", "example", "echo >>~/runs; wc -l <~/runs").stdout);
+  await sandboxes.remove("example");
+  assert.deepEqual(counts, ["1\n", "2\n"]);
 });
 
 test("model-code uses a secret that it cannot read", () => {

@@ -9,17 +9,26 @@ import { pipeline } from "node:stream/promises";
 import * as cloche from "cloche";
 
 /** Their keys are data, and keep their case. */
-const MAPS = ["env", "resolve", "files"];
+const MAPS = ["env", "resolve", "files", "labels"];
 const camel = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
 const snake = (name) => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 
 const newest = {};
 
+function opened(sandbox) {
+  Object.assign(newest, { sandbox, files: sandbox.files });
+  return sandbox.info;
+}
+
 const custom = {
-  async create(options) {
-    newest.sandbox = await cloche.Sandbox.create(options);
-    newest.files = newest.sandbox.files;
-    return newest.sandbox.info;
+  create: (options) => cloche.Sandbox.create(options).then(opened),
+  connect: (name, options) => cloche.Sandbox.connect(name, options).then(opened),
+  "pool.take": (options) => newest.pool.take(options).then(opened),
+  async "pool.create"(size, options) {
+    newest.pool = await cloche.Pool.create(size, options);
+  },
+  async "sandbox.attach"(name, options) {
+    newest.process = await newest.sandbox.attach(name, options);
   },
   async "sandbox.spawn"(command, options) {
     newest.process = await newest.sandbox.spawn(command, options);

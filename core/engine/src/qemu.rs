@@ -74,7 +74,9 @@ impl Engine for Qemu {
                 (if disk.is_writable { "off" } else { "on" }, path_of(pass_on(disk.file)?));
             // A full host disk is the guest's error to see; QEMU would rather pause.
             let cache = if spec.kept.is_some() { "writeback" } else { "unsafe" };
-            let options = format!("readonly={read_only},cache={cache},file.locking=off,file.drop-cache=off,werror=report");
+            let options = format!(
+                "readonly={read_only},cache={cache},file.locking=off,file.drop-cache=off,werror=report"
+            );
             qemu.args(["-drive", &format!("if=none,id=disk{index},format=raw,file={path},{options}")]);
             qemu.args(["-device", &format!("virtio-blk-device,drive=disk{index}")]);
         }

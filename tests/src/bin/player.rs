@@ -59,7 +59,9 @@ impl Player {
             attached = bytes(field);
             *field = json!([0, attached.len()]);
         }
-        let owner = self.newest.get(if call.starts_with("process.") { "process" } else { "sandbox" });
+        let owner = self
+            .newest
+            .get(["process", "pool"].into_iter().find(|group| call.starts_with(group)).unwrap_or("sandbox"));
         let operation =
             Operation::start(call, owner.map_or("", |owner| &owner.1), &json!(request).to_string(), attached);
         if call == "files.reader" {
@@ -76,8 +78,12 @@ impl Player {
         };
         let mut result = value(&event);
         let made = match call {
-            "create" => "sandbox",
-            "sandbox.spawn" => "process",
+            "create" | "connect" | "pool.take" => "sandbox",
+            "pool.create" => {
+                self.newest.insert("pool", (operation, result.as_str().unwrap().into()));
+                return Ok(Value::Null);
+            }
+            "sandbox.spawn" | "sandbox.attach" => "process",
             "sandbox.decisions" => "decisions",
             _ => return Ok(with_bytes(schema, &described["result"], result, &event.bytes)),
         };

@@ -146,11 +146,7 @@ pub async fn apply_of_sandbox(call: &mut Call, Apply { paths }: Apply) -> Result
 }
 
 pub async fn protected(call: &mut Call, _: Nothing) -> Result<Vec<ProtectedChange>> {
-    let convert = |change: &cloche::ProtectedChange| ProtectedChange {
-        path: text(&change.path),
-        message: change.to_string(),
-    };
-    Ok(call.target::<Held>()?.remains()?.protected_changes.iter().map(convert).collect())
+    Ok(all(&call.target::<Held>()?.remains()?.protected_changes))
 }
 
 pub async fn list(_: &mut Call, _: Nothing) -> Result<Vec<ChangeSet>> {
@@ -224,6 +220,12 @@ impl From<cloche::ChangeSet> for ChangeSet {
         let bundle = set.bundle().map(text);
         let cloche::ChangeSet { id, workspace, created, is_applied, has_commits, .. } = set;
         Self { id, workspace: text(workspace), created, is_applied, has_commits, bundle }
+    }
+}
+
+impl From<&cloche::ProtectedChange> for ProtectedChange {
+    fn from(change: &cloche::ProtectedChange) -> Self {
+        Self { path: text(&change.path), message: change.to_string() }
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::sandbox::using;
+use super::sandbox::{Named, using};
 use crate::call::{Call, Shared};
 use crate::wire::{Bytes, Duration, Nothing, Text};
 use crate::{Event, Kind};
@@ -67,6 +67,8 @@ pub struct Spawn {
     terminal: Option<Terminal>,
     /// Drops all that it writes, for a background process whose output nobody reads.
     discard_output: Option<bool>,
+    /// In a detached sandbox, makes it outlive this process, under this name. Closing it then only leaves it.
+    background: Option<String>,
 }
 
 /// A terminal's size, in characters.
@@ -146,17 +148,42 @@ pub struct Output {
 
 pub async fn exec(call: &mut Call, request: Exec) -> Result<Output> {
     let Exec { command, env, user, cwd, timeout, stdin, terminal, output_limit } = request;
-    let request =
-        Spawn { command, env, user, cwd, timeout, stdin, terminal, stdin_piped: None, discard_output: None };
+    let request = Spawn {
+        command,
+        env,
+        user,
+        cwd,
+        timeout,
+        stdin,
+        terminal,
+        stdin_piped: None,
+        discard_output: None,
+        background: None,
+    };
     let command = output_limit.into_iter().fold(request.into_command(call)?, Command::output_limit);
     let output = using(call, async |sandbox| sandbox.spawn(command).await).await?.output().await?;
     Ok(Output::new(call, &output.status, output.stdout, output.stderr))
 }
 
 pub async fn spawn(call: &mut Call, request: Spawn) -> Result<ExitStatus> {
-    let is_kept = request.discard_output != Some(true);
+    let (is_kept, is_background) = (request.discard_output != Some(true), request.background.is_some());
     let command = request.into_command(call)?;
-    let mut process = using(call, async |sandbox| sandbox.spawn(command).await).await?;
+    let process = using(call, async |sandbox| sandbox.spawn(command).await).await?;
+    follow(call, process, is_kept, is_background).await
+}
+
+pub async fn attach(call: &mut Call, Named { name }: Named) -> Result<ExitStatus> {
+    let process = using(call, async move |sandbox| sandbox.attach(&name).await).await?;
+    follow(call, process, true, true).await
+}
+
+/// A background process lives on without any operation.
+async fn follow(
+    call: &mut Call,
+    mut process: cloche::Process,
+    is_kept: bool,
+    is_background: bool,
+) -> Result<ExitStatus> {
     let (control, (end, ending)) = (Arc::new(process.control()), watch::channel(None));
     let target = call.own(Running {
         control: Arc::downgrade(&control),
@@ -164,7 +191,7 @@ pub async fn spawn(call: &mut Call, request: Spawn) -> Result<ExitStatus> {
         ending,
     });
     let input = call.pour_input(process.stdin());
-    call.shared.outlives_owner.store(true, Ordering::Relaxed);
+    call.shared.outlives_owner.store(!is_background, Ordering::Relaxed);
     call.send(Kind::Ready, &json!({ "target": target })).await;
     let output = async {
         loop {
@@ -265,6 +292,7 @@ impl Spawn {
         command =
             self.env.into_iter().flatten().fold(command, |command, (name, value)| command.env(name, value));
         command = self.user.into_iter().fold(command, Command::user);
+        command = self.background.into_iter().fold(command, Command::background);
         command = self.cwd.into_iter().fold(command, Command::current_dir);
         if let Some(time) = self.timeout {
             command = command.timeout(time.parse("timeout")?);

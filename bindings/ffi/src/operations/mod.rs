@@ -3,9 +3,11 @@
 mod changes;
 mod code;
 mod commands;
+mod detached;
 mod files;
 mod options;
 mod policies;
+mod pool;
 mod sandbox;
 mod stores;
 
@@ -41,11 +43,27 @@ macro_rules! operations {
 operations! {
     /// Checks the options, boots the guest, and returns once it can run commands.
     custom "create" => sandbox::create,
+    /// Connects to a detached sandbox that is running. Closing it then only disconnects.
+    custom "connect" => detached::connect,
     /// Runs a command to its end, and collects its output. A status other than zero is no error.
     /// Cancelling the call kills the command.
     plain "sandbox.exec" => commands::exec,
     /// Starts a command, whose output is then read as it comes.
     custom "sandbox.spawn" => commands::spawn,
+    /// Joins a background process of a detached sandbox. Its recent output comes first.
+    custom "sandbox.attach" => commands::attach,
+    /// A detached sandbox's background processes since its start, the oldest first.
+    plain "sandbox.processes" => detached::processes,
+    /// What one of them wrote lately, without waiting for more.
+    plain "sandbox.recent_output" => detached::recent_output,
+    /// Stops a VM's processors, and with them its commands' time limits. It keeps its memory.
+    plain "sandbox.pause" => detached::pause,
+    /// Lets a paused sandbox go on, with its clock set right.
+    plain "sandbox.resume" => detached::resume,
+    /// Makes a port of the guest's reachable on this machine, and gives it with the port that was chosen.
+    plain "sandbox.publish" => sandbox::publish,
+    /// Withdraws what is published on a port of this machine's, and ends its connections.
+    plain "sandbox.unpublish" => sandbox::unpublish,
     /// Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code raises
     /// is in the result, and is no error. Cancelling the call interrupts the code.
     plain "sandbox.run_code" => code::run,
@@ -122,6 +140,45 @@ operations! {
     plain "files.copy_in" => files::copy_in,
     /// The same, out of the guest. Do not copy over a folder whose files your machine runs.
     plain "files.copy_out" => files::copy_out,
+
+    /// The detached sandboxes, by name.
+    plain "sandboxes.list" => detached::list,
+    /// One of them.
+    plain "sandboxes.inspect" => detached::inspect,
+    /// What it takes of this machine.
+    plain "sandboxes.stats" => detached::stats,
+    /// The path of its decision log.
+    plain "sandboxes.log_file" => detached::log_file,
+    /// Boots it on its disk, unless it is running. Its secrets are read again, as this process finds them.
+    plain "sandboxes.start" => detached::start,
+    /// Gives its processes SIGTERM and five seconds, takes its workspace's changes, and ends it. Its disk stays.
+    plain "sandboxes.stop" => detached::stop,
+    /// Ends it, and removes it with its disk. Its workspace's changes are kept.
+    plain "sandboxes.remove" => detached::remove,
+    /// What it has changed in its workspace under review, if anything. A running sandbox goes on running.
+    plain "sandboxes.changes" => detached::changes,
+    /// Makes a running, detached copy of it under each new name, all from one moment.
+    plain "sandboxes.fork" => detached::fork,
+
+    /// Saves a detached sandbox's disk and, if it is a running VM, its memory.
+    plain "snapshots.create" => detached::take_snapshot,
+    /// The snapshots, by name.
+    plain "snapshots.list" => detached::list_snapshots,
+    /// Removes one, unless a sandbox that is not detached runs from it.
+    plain "snapshots.remove" => detached::remove_snapshot,
+    /// Writes one, with its image, to a file. That holds no key, rule, secret or mount.
+    plain "snapshots.export" => detached::export_snapshot,
+    /// Stores the snapshot in such a file.
+    plain "snapshots.import" => detached::import_snapshot,
+
+    /// Starts sandboxes with these options, and returns once that many are warm.
+    custom "pool.create" => pool::create,
+    /// A sandbox that nobody has used. It waits while none is warm; at the limit, until one is closed.
+    custom "pool.take" => pool::take,
+    /// How many could be taken at once.
+    plain "pool.warm" => pool::warm,
+    /// Ends the warm sandboxes. Those that were taken are their takers' to close.
+    plain "pool.close" => pool::close,
 
     /// The change sets, the newest first.
     plain "changes.list" => changes::list,

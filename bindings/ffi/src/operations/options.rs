@@ -72,6 +72,20 @@ pub struct Options {
     log: Option<Path>,
     /// The size at which the log is rotated. By default `32M`.
     log_size: Option<String>,
+    /// A snapshot to start from. The sandbox has the settings of the one that was saved, and these add to them.
+    from_snapshot: Option<String>,
+    /// Makes it outlive this process, with a disk that outlasts a stop. Closing it then only disconnects.
+    detach: Option<bool>,
+    /// A detached sandbox's name. By default it is its id.
+    name: Option<String>,
+    /// Labels a detached sandbox, for listings.
+    labels: Option<BTreeMap<String, String>>,
+    /// Stops a detached sandbox once no command or background process has run for this long.
+    idle_timeout: Option<Duration>,
+    /// Stops a detached sandbox this long after each start.
+    max_age: Option<Duration>,
+    /// What a detached sandbox runs at each start, after the image's entry point, as the background process `main`.
+    main_command: Option<Vec<String>>,
 }
 
 /// A credential that the guest can use but never read. Give at most one of `value`, `env`, `file`, `command`
@@ -191,6 +205,17 @@ impl Options {
         builder = self.log.into_iter().map(|path| path.0).fold(builder, SandboxBuilder::log);
         for step in each(self.setup) {
             builder = builder.setup(step.into_step()?);
+        }
+        builder = self.from_snapshot.into_iter().fold(builder, SandboxBuilder::from_snapshot);
+        builder = self.detach.into_iter().fold(builder, SandboxBuilder::detach);
+        builder = self.name.into_iter().fold(builder, SandboxBuilder::name);
+        builder = each(self.labels).fold(builder, |builder, (key, value)| builder.label(key, value));
+        builder = self.main_command.into_iter().fold(builder, SandboxBuilder::main_command);
+        if let Some(time) = self.idle_timeout {
+            builder = builder.idle_timeout(time.parse("idle_timeout")?);
+        }
+        if let Some(time) = self.max_age {
+            builder = builder.max_age(time.parse("max_age")?);
         }
         for secret in each(self.secrets) {
             builder = builder.secret(secret.into_secret()?);

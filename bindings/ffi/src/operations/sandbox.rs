@@ -41,18 +41,23 @@ pub struct Created {
 struct SandboxInfo {
     /// As in the decision log.
     id: String,
+    /// Only a detached sandbox has one.
+    name: Option<String>,
     engine: Engine,
     jail: Jail,
     /// Why the jail is reduced, if it is.
     jail_gap: Option<JailGap>,
     /// What a user should know about the boundary: an emulated guest, a reduced jail.
     notices: Vec<String>,
+    /// Those that were published when this handle was made.
     ports: Vec<PublishedPort>,
+    /// Whether it went on from a snapshot's memory, instead of booting.
+    is_resumed: bool,
 }
 
 /// A port of the guest's that is reachable on this machine.
 #[derive(JsonSchema, Serialize)]
-struct PublishedPort {
+pub struct PublishedPort {
     /// On this machine.
     address: String,
     /// On this machine.
@@ -102,6 +107,19 @@ pub struct Named {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Publish {
+    /// As `[ADDRESS:]HOSTPORT:GUESTPORT`.
+    ports: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Unpublish {
+    host_port: u16,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct AddSecret {
     secret: Short<Secret>,
 }
@@ -122,14 +140,15 @@ pub struct ImageCommand {
 
 pub async fn create(call: &mut Call, options: Options) -> Result<Created> {
     let sandbox = blocking(|| options.into_builder()).await?.on_progress(call.observer()).create().await?;
-    let cloche::SandboxInfo { id, engine, jail, jail_gap, notices, ports, .. } = sandbox.info().clone();
-    let held = Held {
-        sandbox: Some(sandbox).into(),
-        is_closing: watch::Sender::new(false),
-        remains: OnceLock::new(),
-    };
-    let info = SandboxInfo { id, engine, jail, jail_gap, notices, ports: all(ports) };
-    Ok(Created { target: call.own(held), info })
+    Ok(Created::of(call, sandbox))
+}
+
+pub async fn publish(call: &mut Call, Publish { ports }: Publish) -> Result<PublishedPort> {
+    using(call, async |sandbox| sandbox.publish(ports).await).await.map(Into::into)
+}
+
+pub async fn unpublish(call: &mut Call, Unpublish { host_port }: Unpublish) -> Result<()> {
+    using(call, async |sandbox| sandbox.unpublish(host_port).await).await
 }
 
 /// The closing is a task of its own: cut short, it would lose the workspace's changes.
@@ -208,6 +227,21 @@ pub async fn using<T>(call: &Call, work: impl AsyncFnOnce(&Sandbox) -> Result<T>
         biased;
         () = async { drop(is_closing.wait_for(|is_closing| *is_closing).await) } => Err(closed()),
         result = async { work(held.sandbox.read().await.as_ref().ok_or_else(closed)?).await } => result,
+    }
+}
+
+impl Created {
+    /// The call owns the sandbox from now on.
+    pub fn of(call: &Call, sandbox: Sandbox) -> Self {
+        let cloche::SandboxInfo { id, name, engine, jail, jail_gap, notices, ports, is_resumed, .. } =
+            sandbox.info().clone();
+        let held = Held {
+            sandbox: Some(sandbox).into(),
+            is_closing: watch::Sender::new(false),
+            remains: OnceLock::new(),
+        };
+        let info = SandboxInfo { id, name, engine, jail, jail_gap, notices, ports: all(ports), is_resumed };
+        Self { target: call.own(held), info }
     }
 }
 

@@ -9,6 +9,8 @@ module Cloche
     #   api.example.com/v1/**`.
     # @param cpus [Integer] By default a VM has 1, and the process engine no limit.
     # @param deny [Array<String>] Rules that deny, whatever allows.
+    # @param detach [Boolean] Makes it outlive this process, with a disk that outlasts a stop. Closing it
+    #   then only disconnects.
     # @param disk [String] The most that the guest can write outside its folders, such as `4G`.
     # @param engine [:krun, :qemu, :process] By default `CLOCHE_ENGINE`, else `krun` where hardware
     #   virtualisation works, else `qemu`.
@@ -16,17 +18,26 @@ module Cloche
     #   empty.
     # @param env [Hash{String => String}] Variables for every command.
     # @param file [String, Pathname] A policy file. The other options add to it.
+    # @param from_snapshot [String] A snapshot to start from. The sandbox has the settings of the one that
+    #   was saved, and these add to them.
     # @param guest_timeout [Numeric, String] How long the guest may take to boot or to answer. By default
     #   30 seconds.
+    # @param idle_timeout [Numeric, String] Stops a detached sandbox once no command or background process
+    #   has run for this long.
     # @param image [String] An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By
     #   default `host`, this machine's `/usr`.
     # @param inspect [Boolean] Reads and logs every HTTPS request, even where no rule or secret needs
     #   that.
+    # @param labels [Hash{String => String}] Labels a detached sandbox, for listings.
     # @param log [String, Pathname] Appends the gateway's decisions to this file.
     # @param log_size [String] The size at which the log is rotated. By default `32M`.
+    # @param main_command [Array<String>] What a detached sandbox runs at each start, after the image's
+    #   entry point, as the background process `main`.
+    # @param max_age [Numeric, String] Stops a detached sandbox this long after each start.
     # @param memory [String] Such as `512M`, a VM's default.
     # @param mounts [Array<String, Mount, Hash>] Folders, files and volumes. The short form is
     #   `HOST[:GUEST][:ro|rw]`.
+    # @param name [String] A detached sandbox's name. By default it is its id.
     # @param no_proxy [Array<String>] Hosts to dial directly, as well as those in `NO_PROXY`.
     # @param pass_env [Array<String>] Variables of this process's to pass on. Each must be set.
     # @param pids [Integer] The most processes and threads. Only the process engine can enforce this.
@@ -51,18 +62,25 @@ module Cloche
       allow: nil,
       cpus: nil,
       deny: nil,
+      detach: nil,
       disk: nil,
       engine: nil,
       entrypoint: nil,
       env: nil,
       file: nil,
+      from_snapshot: nil,
       guest_timeout: nil,
+      idle_timeout: nil,
       image: nil,
       inspect: nil,
+      labels: nil,
       log: nil,
       log_size: nil,
+      main_command: nil,
+      max_age: nil,
       memory: nil,
       mounts: nil,
+      name: nil,
       no_proxy: nil,
       pass_env: nil,
       pids: nil,
@@ -83,18 +101,25 @@ module Cloche
         allow:,
         cpus:,
         deny:,
+        detach:,
         disk:,
         engine:,
         entrypoint:,
         env:,
         file:,
+        from_snapshot:,
         guest_timeout:,
+        idle_timeout:,
         image:,
         inspect:,
+        labels:,
         log:,
         log_size:,
+        main_command:,
+        max_age:,
         memory:,
         mounts:,
+        name:,
         no_proxy:,
         pass_env:,
         pids:,
@@ -110,6 +135,13 @@ module Cloche
         workspace:
       }, {})
       start_create(request, on_progress, &block)
+    end
+
+    # Connects to a detached sandbox that is running. Closing it then only disconnects.
+    # @param name [String]
+    def self.connect(name, &block)
+      request = Operation::Request.new("connect", { name: }, {})
+      start_connect(request, &block)
     end
 
     # Runs a command to its end, and collects its output. A status other than zero is no error. Cancelling
@@ -151,6 +183,8 @@ module Cloche
     # Starts a command, whose output is then read as it comes.
     # @param command [Array<String>] The program, found on the guest's `PATH`, and its arguments. No shell
     #   is involved.
+    # @param background [String] In a detached sandbox, makes it outlive this process, under this name.
+    #   Closing it then only leaves it.
     # @param cwd [String] The working directory. By default the workspace, else the image's.
     # @param discard_output [Boolean] Drops all that it writes, for a background process whose output
     #   nobody reads.
@@ -163,6 +197,7 @@ module Cloche
     # @param user [String] `USER[:GROUP]`, by name or number.
     def spawn(
       *command,
+      background: nil,
       cwd: nil,
       discard_output: nil,
       env: nil,
@@ -175,6 +210,7 @@ module Cloche
     )
       request = Operation::Request.new("sandbox.spawn", {
         command: command.flatten,
+        background:,
         cwd:,
         discard_output:,
         env:,
@@ -185,6 +221,58 @@ module Cloche
         user:
       }, { stdin: :bytes })
       start_spawn(request, &block)
+    end
+
+    # Joins a background process of a detached sandbox. Its recent output comes first.
+    # @param name [String]
+    def attach(name, &block)
+      request = Operation::Request.new("sandbox.attach", { name: }, {})
+      start_attach(request, &block)
+    end
+
+    # A detached sandbox's background processes since its start, the oldest first.
+    # @return [Array<BackgroundProcess>]
+    def processes
+      request = Operation::Request.new("sandbox.processes", {}, {})
+      perform(request, [BackgroundProcess])
+    end
+
+    # What one of them wrote lately, without waiting for more.
+    # @param name [String]
+    # @return [RecentOutput]
+    def recent_output(name)
+      request = Operation::Request.new("sandbox.recent_output", { name: }, {})
+      perform(request, RecentOutput)
+    end
+
+    # Stops a VM's processors, and with them its commands' time limits. It keeps its memory.
+    # @return [nil]
+    def pause
+      request = Operation::Request.new("sandbox.pause", {}, {})
+      perform(request, nil)
+    end
+
+    # Lets a paused sandbox go on, with its clock set right.
+    # @return [nil]
+    def resume
+      request = Operation::Request.new("sandbox.resume", {}, {})
+      perform(request, nil)
+    end
+
+    # Makes a port of the guest's reachable on this machine, and gives it with the port that was chosen.
+    # @param ports [String] As `[ADDRESS:]HOSTPORT:GUESTPORT`.
+    # @return [PublishedPort]
+    def publish(ports)
+      request = Operation::Request.new("sandbox.publish", { ports: }, {})
+      perform(request, PublishedPort)
+    end
+
+    # Withdraws what is published on a port of this machine's, and ends its connections.
+    # @param host_port [Integer]
+    # @return [nil]
+    def unpublish(host_port)
+      request = Operation::Request.new("sandbox.unpublish", { host_port: }, {})
+      perform(request, nil)
     end
 
     # Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code raises
@@ -513,6 +601,301 @@ module Cloche
     # @return [nil]
     def copy_out(guest, host, size_limit: nil, user: nil)
       request = Operation::Request.new("files.copy_out", { guest:, host:, size_limit:, user: }, {})
+      perform(request, nil)
+    end
+  end
+
+  # The calls about sandboxes. They need no sandbox.
+  module Sandboxes
+    class << self
+      # The detached sandboxes, by name.
+      # @return [Array<StoredSandbox>]
+      def list
+        request = Operation::Request.new("sandboxes.list", {}, {})
+        Operation.run("", request, [StoredSandbox])
+      end
+
+      # One of them.
+      # @param name [String]
+      # @return [StoredSandbox]
+      def inspect(name)
+        request = Operation::Request.new("sandboxes.inspect", { name: }, {})
+        Operation.run("", request, StoredSandbox)
+      end
+
+      # What it takes of this machine.
+      # @param name [String]
+      # @return [SandboxStats]
+      def stats(name)
+        request = Operation::Request.new("sandboxes.stats", { name: }, {})
+        Operation.run("", request, SandboxStats)
+      end
+
+      # The path of its decision log.
+      # @param name [String]
+      # @return [String]
+      def log_file(name)
+        request = Operation::Request.new("sandboxes.log_file", { name: }, {})
+        Operation.run("", request, nil)
+      end
+
+      # Boots it on its disk, unless it is running. Its secrets are read again, as this process finds them.
+      # @param name [String]
+      # @return [nil]
+      def start(name)
+        request = Operation::Request.new("sandboxes.start", { name: }, {})
+        Operation.run("", request, nil)
+      end
+
+      # Gives its processes SIGTERM and five seconds, takes its workspace's changes, and ends it. Its disk
+      # stays.
+      # @param name [String]
+      # @param force [Boolean] At once, even if it is stuck, and without taking its workspace's changes.
+      # @return [Stopped]
+      def stop(name, force: nil)
+        request = Operation::Request.new("sandboxes.stop", { name:, force: }, {})
+        Operation.run("", request, Stopped)
+      end
+
+      # Ends it, and removes it with its disk. Its workspace's changes are kept.
+      # @param name [String]
+      # @param force [Boolean] At once, even if it is stuck, and without taking its workspace's changes.
+      # @return [Stopped]
+      def remove(name, force: nil)
+        request = Operation::Request.new("sandboxes.remove", { name:, force: }, {})
+        Operation.run("", request, Stopped)
+      end
+
+      # What it has changed in its workspace under review, if anything. A running sandbox goes on running.
+      # @param name [String]
+      # @return [ChangeSet, nil]
+      def changes(name)
+        request = Operation::Request.new("sandboxes.changes", { name: }, {})
+        Operation.run("", request, ChangeSet)
+      end
+
+      # Makes a running, detached copy of it under each new name, all from one moment.
+      # @param name [String]
+      # @param new_names [Array<String>] The copies' names.
+      # @param disk_only [Boolean] Copies its disk alone, and boots that.
+      # @return [nil]
+      def fork(name, *new_names, disk_only: nil)
+        request = Operation::Request.new("sandboxes.fork", {
+          name:,
+          new_names: new_names.flatten,
+          disk_only:
+        }, {})
+        Operation.run("", request, nil)
+      end
+    end
+  end
+
+  # The calls about snapshots. They need no sandbox.
+  module Snapshots
+    class << self
+      # Saves a detached sandbox's disk and, if it is a running VM, its memory.
+      # @param sandbox [String] The detached sandbox's name.
+      # @param name [String] The snapshot's.
+      # @param disk_only [Boolean] Leaves its memory out.
+      # @return [StoredSnapshot]
+      def create(sandbox, name, disk_only: nil)
+        request = Operation::Request.new("snapshots.create", { sandbox:, name:, disk_only: }, {})
+        Operation.run("", request, StoredSnapshot)
+      end
+
+      # The snapshots, by name.
+      # @return [Array<StoredSnapshot>]
+      def list
+        request = Operation::Request.new("snapshots.list", {}, {})
+        Operation.run("", request, [StoredSnapshot])
+      end
+
+      # Removes one, unless a sandbox that is not detached runs from it.
+      # @param name [String]
+      # @return [nil]
+      def remove(name)
+        request = Operation::Request.new("snapshots.remove", { name: }, {})
+        Operation.run("", request, nil)
+      end
+
+      # Writes one, with its image, to a file. That holds no key, rule, secret or mount.
+      # @param name [String]
+      # @param file [String, Pathname]
+      # @return [nil]
+      def export(name, file)
+        request = Operation::Request.new("snapshots.export", { name:, file: }, {})
+        Operation.run("", request, nil)
+      end
+
+      # Stores the snapshot in such a file.
+      # @param file [String, Pathname]
+      # @param name [String] By default the name that it had.
+      # @return [StoredSnapshot]
+      def import(file, name: nil)
+        request = Operation::Request.new("snapshots.import", { file:, name: }, {})
+        Operation.run("", request, StoredSnapshot)
+      end
+    end
+  end
+
+  class Pool
+    # Starts sandboxes with these options, and returns once that many are warm.
+    # @param size [Integer] How many sandboxes it keeps warm.
+    # @param allow [Array<String>] Rules such as `example.com`, `*.example.com:8443` or `GET
+    #   api.example.com/v1/**`.
+    # @param cpus [Integer] By default a VM has 1, and the process engine no limit.
+    # @param deny [Array<String>] Rules that deny, whatever allows.
+    # @param detach [Boolean] Makes it outlive this process, with a disk that outlasts a stop. Closing it
+    #   then only disconnects.
+    # @param disk [String] The most that the guest can write outside its folders, such as `4G`.
+    # @param engine [:krun, :qemu, :process] By default `CLOCHE_ENGINE`, else `krun` where hardware
+    #   virtualisation works, else `qemu`.
+    # @param entrypoint [Array<String>] Replaces the image's entry point, in `image_command`. It may be
+    #   empty.
+    # @param env [Hash{String => String}] Variables for every command.
+    # @param file [String, Pathname] A policy file. The other options add to it.
+    # @param from_snapshot [String] A snapshot to start from. The sandbox has the settings of the one that
+    #   was saved, and these add to them.
+    # @param guest_timeout [Numeric, String] How long the guest may take to boot or to answer. By default
+    #   30 seconds.
+    # @param idle_timeout [Numeric, String] Stops a detached sandbox once no command or background process
+    #   has run for this long.
+    # @param image [String] An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By
+    #   default `host`, this machine's `/usr`.
+    # @param inspect [Boolean] Reads and logs every HTTPS request, even where no rule or secret needs
+    #   that.
+    # @param labels [Hash{String => String}] Labels a detached sandbox, for listings.
+    # @param limit [Integer] The most that exist at once, those that were taken included. By default twice
+    #   the size.
+    # @param log [String, Pathname] Appends the gateway's decisions to this file.
+    # @param log_size [String] The size at which the log is rotated. By default `32M`.
+    # @param main_command [Array<String>] What a detached sandbox runs at each start, after the image's
+    #   entry point, as the background process `main`.
+    # @param max_age [Numeric, String] Stops a detached sandbox this long after each start.
+    # @param memory [String] Such as `512M`, a VM's default.
+    # @param mounts [Array<String, Mount, Hash>] Folders, files and volumes. The short form is
+    #   `HOST[:GUEST][:ro|rw]`.
+    # @param name [String] A detached sandbox's name. By default it is its id.
+    # @param no_proxy [Array<String>] Hosts to dial directly, as well as those in `NO_PROXY`.
+    # @param pass_env [Array<String>] Variables of this process's to pass on. Each must be set.
+    # @param pids [Integer] The most processes and threads. Only the process engine can enforce this.
+    # @param ports [Array<String>] Ports to publish, as `[ADDRESS:]HOSTPORT:GUESTPORT`. For host port 0,
+    #   `info` gives the one chosen.
+    # @param presets [Array<String>] Allows downloads from the hosts that your `pip`, `npm`, `cargo`, `go`
+    #   or `apt` uses.
+    # @param proxy [String] The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`,
+    #   `HTTP_PROXY` or `ALL_PROXY`.
+    # @param resolve [Hash{String => String}] The address to dial for each name, private or not. It allows
+    #   nothing.
+    # @param secrets [Array<String, Secret, Hash>] Credentials that the guest can use but never read. The
+    #   short form is `NAME@HOST[:PORT][,HOST]`.
+    # @param setup [Array<String, SetupStep, Hash>] Steps that prepare the image, once.
+    # @param timeout [Numeric, String] The time limit of commands that set none.
+    # @param upstream_ca [Array<String, Pathname>] Files of CAs to trust for upstream servers too.
+    # @param user [String] The `USER[:GROUP]` of commands that name none. By default the image's.
+    # @param workspace [String, Workspace, Hash] The folder to work in, at the same path. The short form
+    #   is `DIR[:review|rw|ro]`.
+    # @param on_progress [#call] Gets each Progress, on the thread that made the call.
+    def self.create(
+      size,
+      allow: nil,
+      cpus: nil,
+      deny: nil,
+      detach: nil,
+      disk: nil,
+      engine: nil,
+      entrypoint: nil,
+      env: nil,
+      file: nil,
+      from_snapshot: nil,
+      guest_timeout: nil,
+      idle_timeout: nil,
+      image: nil,
+      inspect: nil,
+      labels: nil,
+      limit: nil,
+      log: nil,
+      log_size: nil,
+      main_command: nil,
+      max_age: nil,
+      memory: nil,
+      mounts: nil,
+      name: nil,
+      no_proxy: nil,
+      pass_env: nil,
+      pids: nil,
+      ports: nil,
+      presets: nil,
+      proxy: nil,
+      resolve: nil,
+      secrets: nil,
+      setup: nil,
+      timeout: nil,
+      upstream_ca: nil,
+      user: nil,
+      workspace: nil,
+      on_progress: nil,
+      &block
+    )
+      request = Operation::Request.new("pool.create", {
+        size:,
+        allow:,
+        cpus:,
+        deny:,
+        detach:,
+        disk:,
+        engine:,
+        entrypoint:,
+        env:,
+        file:,
+        from_snapshot:,
+        guest_timeout:,
+        idle_timeout:,
+        image:,
+        inspect:,
+        labels:,
+        limit:,
+        log:,
+        log_size:,
+        main_command:,
+        max_age:,
+        memory:,
+        mounts:,
+        name:,
+        no_proxy:,
+        pass_env:,
+        pids:,
+        ports:,
+        presets:,
+        proxy:,
+        resolve:,
+        secrets:,
+        setup:,
+        timeout:,
+        upstream_ca:,
+        user:,
+        workspace:
+      }, {})
+      start_create(request, on_progress, &block)
+    end
+
+    # A sandbox that nobody has used. It waits while none is warm; at the limit, until one is closed.
+    def take(&block)
+      request = Operation::Request.new("pool.take", {}, {})
+      start_take(request, &block)
+    end
+
+    # How many could be taken at once.
+    # @return [Integer]
+    def warm
+      request = Operation::Request.new("pool.warm", {}, {})
+      perform(request, nil)
+    end
+
+    # Ends the warm sandboxes. Those that were taken are their takers' to close.
+    # @return [nil]
+    def close
+      request = Operation::Request.new("pool.close", {}, {})
       perform(request, nil)
     end
   end

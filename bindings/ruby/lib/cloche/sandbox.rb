@@ -4,15 +4,15 @@ module Cloche
   # A running guest. It ends when you close it or your program ends. If you forget it, and all that works on it,
   # the garbage collector ends it and discards its changes.
   #
-  # With a block, Sandbox.create and #spawn close what they made when the block ends, and give its value.
+  # With a block, Sandbox.create, Sandbox.connect, #spawn and #attach close what they made when the block ends, and give its value.
   class Sandbox
     # @return [SandboxInfo] what runs it
     attr_reader :info
     # @return [Files] the guest's files
     attr_reader :files
 
-    def self.start_create(request, on_progress)
-      sandbox = Operation.start("", request) do |operation|
+    def self.start_create(request, on_progress = nil, pool: "")
+      sandbox = Operation.start(pool, request) do |operation|
         created = operation.result(nil, on_progress)
         new(operation, created["target"], Wire.decode(created["info"], SandboxInfo, nil))
       end
@@ -20,7 +20,8 @@ module Cloche
     ensure
       sandbox&.close if block_given?
     end
-    private_class_method :new, :start_create
+    singleton_class.alias_method :start_connect, :start_create
+    private_class_method :new, :start_create, :start_connect
 
     def initialize(operation, target, info)
       @operation = operation
@@ -45,6 +46,7 @@ module Cloche
     ensure
       process&.close if block_given?
     end
+    alias start_attach start_spawn
 
     def start_decisions(request, &block)
       decisions = Operation.start(@target, request) do |operation|

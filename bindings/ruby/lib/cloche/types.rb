@@ -109,6 +109,31 @@ module Cloche
       CODE = :closed
     end
 
+    # There is no detached sandbox of that name.
+    class SandboxNotFound < Error
+      CODE = :sandbox_not_found
+    end
+
+    # There is already a detached sandbox of that name.
+    class SandboxExists < Error
+      CODE = :sandbox_exists
+    end
+
+    # The sandbox is stopped or paused.
+    class SandboxStopped < Error
+      CODE = :sandbox_stopped
+    end
+
+    # There is no snapshot of that name.
+    class SnapshotNotFound < Error
+      CODE = :snapshot_not_found
+    end
+
+    # The sandbox's memory cannot be saved, though its disk can.
+    class MemoryNotSaved < Error
+      CODE = :memory_not_saved
+    end
+
     # The host refused something: a file, a process, a descriptor.
     class Io < Error
       CODE = :io
@@ -354,11 +379,13 @@ module Cloche
       jail: :symbol,
       notices: [nil],
       ports: [PublishedPort],
-      jail_gap: JailGap
+      is_resumed: nil,
+      jail_gap: JailGap,
+      name: nil
     }.freeze
 
-    def initialize(id:, engine:, jail:, notices:, ports:, jail_gap: nil)
-      super(id:, engine:, jail:, notices:, ports:, jail_gap:)
+    def initialize(id:, engine:, jail:, notices:, ports:, is_resumed:, jail_gap: nil, name: nil)
+      super(id:, engine:, jail:, notices:, ports:, is_resumed:, jail_gap:, name:)
     end
 
     # @return [String] As in the decision log.
@@ -374,11 +401,18 @@ module Cloche
     #   jail.
     def notices = @values[:notices]
 
-    # @return [Array<PublishedPort>]
+    # @return [Array<PublishedPort>] Those that were published when this handle was made.
     def ports = @values[:ports]
+
+    # @return [Boolean] Whether it went on from a snapshot's memory, instead of booting.
+    def is_resumed = @values[:is_resumed]
+    alias resumed? is_resumed
 
     # @return [JailGap, nil] Why the jail is reduced, if it is.
     def jail_gap = @values[:jail_gap]
+
+    # @return [String, nil] Only a detached sandbox has one.
+    def name = @values[:name]
   end
 
   # All that a command wrote, and how it ended.
@@ -475,6 +509,52 @@ module Cloche
 
     # @return [Integer, nil] The signal that ended it, if one did.
     def signal = @values[:signal]
+  end
+
+  # A command that outlives the client that started it.
+  class BackgroundProcess < Record
+    FIELDS = { name: nil, command: nil, started: nil, has_terminal: nil, exit_code: nil }.freeze
+
+    def initialize(name:, command:, started:, has_terminal:, exit_code: nil)
+      super(name:, command:, started:, has_terminal:, exit_code:)
+    end
+
+    # @return [String]
+    def name = @values[:name]
+
+    # @return [String] Its program and its arguments, shortened, and safe to print.
+    def command = @values[:command]
+
+    # @return [String] RFC 3339, in UTC.
+    def started = @values[:started]
+
+    # @return [Boolean]
+    def has_terminal = @values[:has_terminal]
+    alias has_terminal? has_terminal
+
+    # @return [Integer, nil] Absent while it runs.
+    def exit_code = @values[:exit_code]
+  end
+
+  # The last mebibyte that a background process wrote.
+  class RecentOutput < Record
+    FIELDS = { stdout: :text, stderr: :text, stdout_bytes: :bytes, stderr_bytes: :bytes }.freeze
+
+    def initialize(stdout:, stderr:, stdout_bytes:, stderr_bytes:)
+      super(stdout:, stderr:, stdout_bytes:, stderr_bytes:)
+    end
+
+    # @return [String] As text, with what is not UTF-8 replaced.
+    def stdout = @values[:stdout]
+
+    # @return [String] Likewise.
+    def stderr = @values[:stderr]
+
+    # @return [String] Exactly what it wrote to stdout.
+    def stdout_bytes = @values[:stdout_bytes]
+
+    # @return [String] Exactly what it wrote to stderr.
+    def stderr_bytes = @values[:stderr_bytes]
   end
 
   # An image that the code showed.
@@ -774,6 +854,224 @@ module Cloche
 
     # @return [String, nil] Where a link leads.
     def target = @values[:target]
+  end
+
+  # A detached sandbox.
+  class StoredSandbox < Record
+    FIELDS = {
+      name: nil,
+      id: nil,
+      state: :symbol,
+      created: nil,
+      labels: {},
+      image: nil,
+      ports: [nil],
+      allow: [nil],
+      deny: [nil],
+      secrets: [nil],
+      change_set: nil,
+      engine: :symbol,
+      idle_timeout: nil,
+      max_age: nil,
+      pid: nil,
+      reason: nil,
+      started: nil,
+      workspace: nil
+    }.freeze
+
+    def initialize(
+      name:,
+      id:,
+      state:,
+      created:,
+      labels:,
+      image:,
+      ports:,
+      allow:,
+      deny:,
+      secrets:,
+      change_set: nil,
+      engine: nil,
+      idle_timeout: nil,
+      max_age: nil,
+      pid: nil,
+      reason: nil,
+      started: nil,
+      workspace: nil
+    )
+      super(
+        name:,
+        id:,
+        state:,
+        created:,
+        labels:,
+        image:,
+        ports:,
+        allow:,
+        deny:,
+        secrets:,
+        change_set:,
+        engine:,
+        idle_timeout:,
+        max_age:,
+        pid:,
+        reason:,
+        started:,
+        workspace:
+      )
+    end
+
+    # @return [String] What it is found by.
+    def name = @values[:name]
+
+    # @return [String] As in the decision log.
+    def id = @values[:id]
+
+    # @return [:running, :paused, :stopped, :damaged] Whether it runs.
+    def state = @values[:state]
+
+    # @return [String] RFC 3339, in UTC.
+    def created = @values[:created]
+
+    # @return [Hash{String => String}] Its labels.
+    def labels = @values[:labels]
+
+    # @return [String] As it was named.
+    def image = @values[:image]
+
+    # @return [Array<String>] While it runs, each as `ADDRESS:HOSTPORT:GUESTPORT`.
+    def ports = @values[:ports]
+
+    # @return [Array<String>] Its own allow rules, without those of presets and secrets.
+    def allow = @values[:allow]
+
+    # @return [Array<String>] Its own deny rules.
+    def deny = @values[:deny]
+
+    # @return [Array<String>] The names of its secrets.
+    def secrets = @values[:secrets]
+
+    # @return [String, nil] The id of the change set that was last taken from it.
+    def change_set = @values[:change_set]
+
+    # @return [:krun, :qemu, :process, nil] It is the same at each start.
+    def engine = @values[:engine]
+
+    # @return [Float, nil] In seconds.
+    def idle_timeout = @values[:idle_timeout]
+
+    # @return [Float, nil] In seconds.
+    def max_age = @values[:max_age]
+
+    # @return [Integer, nil] Its supervisor's process id, while it runs.
+    def pid = @values[:pid]
+
+    # @return [String, nil] Why it is stopped or damaged.
+    def reason = @values[:reason]
+
+    # @return [String, nil] Likewise, while it runs.
+    def started = @values[:started]
+
+    # @return [String, nil] The folder that it works in, or on a copy of.
+    def workspace = @values[:workspace]
+  end
+
+  # What a detached sandbox takes of this machine.
+  class SandboxStats < Record
+    FIELDS = { name: nil, processes: nil, cpu_seconds: nil, memory_bytes: nil, disk_bytes: nil }.freeze
+
+    def initialize(name:, processes:, cpu_seconds:, memory_bytes:, disk_bytes:)
+      super(name:, processes:, cpu_seconds:, memory_bytes:, disk_bytes:)
+    end
+
+    # @return [String] Its name.
+    def name = @values[:name]
+
+    # @return [Integer] The host's processes. A VM is one.
+    def processes = @values[:processes]
+
+    # @return [Float] Since its start.
+    def cpu_seconds = @values[:cpu_seconds]
+
+    # @return [Integer] What its processes have resident. What they share counts for each.
+    def memory_bytes = @values[:memory_bytes]
+
+    # @return [Integer] What its own disk takes, without its image.
+    def disk_bytes = @values[:disk_bytes]
+  end
+
+  # What a sandbox left when it was stopped or removed.
+  class Stopped < Record
+    FIELDS = { protected_changes: [ProtectedChange], change_set: ChangeSet }.freeze
+
+    def initialize(protected_changes:, change_set: nil)
+      super(protected_changes:, change_set:)
+    end
+
+    # @return [Array<ProtectedChange>] The protected paths in its writable folders that are new or
+    #   changed.
+    def protected_changes = @values[:protected_changes]
+
+    # @return [ChangeSet, nil] What it has changed in a workspace under review.
+    def change_set = @values[:change_set]
+  end
+
+  # A snapshot.
+  class StoredSnapshot < Record
+    FIELDS = {
+      name: nil,
+      created: nil,
+      sandbox: nil,
+      image: nil,
+      has_memory: nil,
+      is_imported: nil,
+      size_bytes: nil,
+      engine: :symbol,
+      problem: nil
+    }.freeze
+
+    def initialize(
+      name:,
+      created:,
+      sandbox:,
+      image:,
+      has_memory:,
+      is_imported:,
+      size_bytes:,
+      engine: nil,
+      problem: nil
+    )
+      super(name:, created:, sandbox:, image:, has_memory:, is_imported:, size_bytes:, engine:, problem:)
+    end
+
+    # @return [String] What it is found by.
+    def name = @values[:name]
+
+    # @return [String] RFC 3339, in UTC.
+    def created = @values[:created]
+
+    # @return [String] The name of the sandbox that it was taken from.
+    def sandbox = @values[:sandbox]
+
+    # @return [String] As it was named.
+    def image = @values[:image]
+
+    # @return [Boolean] Whether its processes go on in a copy.
+    def has_memory = @values[:has_memory]
+    alias has_memory? has_memory
+
+    # @return [Boolean] Whether it came from an export, and so grants nothing.
+    def is_imported = @values[:is_imported]
+    alias imported? is_imported
+
+    # @return [Integer] What its disk and its memory take.
+    def size_bytes = @values[:size_bytes]
+
+    # @return [:krun, :qemu, :process, nil] That sandbox's.
+    def engine = @values[:engine]
+
+    # @return [String, nil] Why it cannot be used, if it cannot.
+    def problem = @values[:problem]
   end
 
   # A stored image, under one of its names.

@@ -4,6 +4,93 @@ import { call } from "../call.js";
 import * as signatures from "./signatures.js";
 import type * as types from "./types.js";
 
+export const sandboxes = {
+  /** The detached sandboxes, by name. */
+  list(options?: types.CallOptions): Promise<types.StoredSandbox[]> {
+    return call(signatures.sandboxesList, null, [], options);
+  },
+
+  /** One of them. */
+  inspect(name: string, options?: types.CallOptions): Promise<types.StoredSandbox> {
+    return call(signatures.sandboxesInspect, null, [name], options);
+  },
+
+  /** What it takes of this machine. */
+  stats(name: string, options?: types.CallOptions): Promise<types.SandboxStats> {
+    return call(signatures.sandboxesStats, null, [name], options);
+  },
+
+  /** The path of its decision log. */
+  logFile(name: string, options?: types.CallOptions): Promise<string> {
+    return call(signatures.sandboxesLogFile, null, [name], options);
+  },
+
+  /** Boots it on its disk, unless it is running. Its secrets are read again, as this process finds them. */
+  start(name: string, options?: types.CallOptions): Promise<void> {
+    return call(signatures.sandboxesStart, null, [name], options);
+  },
+
+  /**
+   * Gives its processes SIGTERM and five seconds, takes its workspace's changes, and ends it. Its disk stays.
+   */
+  stop(name: string, options?: types.SandboxesStopOptions): Promise<types.Stopped> {
+    return call(signatures.sandboxesStop, null, [name], options);
+  },
+
+  /** Ends it, and removes it with its disk. Its workspace's changes are kept. */
+  remove(name: string, options?: types.SandboxesRemoveOptions): Promise<types.Stopped> {
+    return call(signatures.sandboxesRemove, null, [name], options);
+  },
+
+  /** What it has changed in its workspace under review, if anything. A running sandbox goes on running. */
+  changes(name: string, options?: types.CallOptions): Promise<types.ChangeSet | null> {
+    return call(signatures.sandboxesChanges, null, [name], options);
+  },
+
+  /**
+   * Makes a running, detached copy of it under each new name, all from one moment.
+   * @param newNames The copies' names.
+   */
+  fork(name: string, newNames: readonly string[], options?: types.SandboxesForkOptions): Promise<void> {
+    return call(signatures.sandboxesFork, null, [name, newNames], options);
+  },
+};
+
+export const snapshots = {
+  /**
+   * Saves a detached sandbox's disk and, if it is a running VM, its memory.
+   * @param sandbox The detached sandbox's name.
+   * @param name The snapshot's.
+   */
+  create(
+    sandbox: string,
+    name: string,
+    options?: types.SnapshotsCreateOptions,
+  ): Promise<types.StoredSnapshot> {
+    return call(signatures.snapshotsCreate, null, [sandbox, name], options);
+  },
+
+  /** The snapshots, by name. */
+  list(options?: types.CallOptions): Promise<types.StoredSnapshot[]> {
+    return call(signatures.snapshotsList, null, [], options);
+  },
+
+  /** Removes one, unless a sandbox that is not detached runs from it. */
+  remove(name: string, options?: types.CallOptions): Promise<void> {
+    return call(signatures.snapshotsRemove, null, [name], options);
+  },
+
+  /** Writes one, with its image, to a file. That holds no key, rule, secret or mount. */
+  export(name: string, file: string | URL, options?: types.CallOptions): Promise<void> {
+    return call(signatures.snapshotsExport, null, [name, file], options);
+  },
+
+  /** Stores the snapshot in such a file. */
+  import(file: string | URL, options?: types.SnapshotsImportOptions): Promise<types.StoredSnapshot> {
+    return call(signatures.snapshotsImport, null, [file], options);
+  },
+};
+
 export const changes = {
   /** The change sets, the newest first. */
   list(options?: types.CallOptions): Promise<types.ChangeSet[]> {

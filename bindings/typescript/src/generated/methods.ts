@@ -20,6 +20,39 @@ export abstract class SandboxMethods {
     return call(signatures.sandboxExec, this.#target, [command], options);
   }
 
+  /** A detached sandbox's background processes since its start, the oldest first. */
+  processes(options?: types.CallOptions): Promise<types.BackgroundProcess[]> {
+    return call(signatures.sandboxProcesses, this.#target, [], options);
+  }
+
+  /** What one of them wrote lately, without waiting for more. */
+  recentOutput(name: string, options?: types.CallOptions): Promise<types.RecentOutput> {
+    return call(signatures.sandboxRecentOutput, this.#target, [name], options);
+  }
+
+  /** Stops a VM's processors, and with them its commands' time limits. It keeps its memory. */
+  pause(options?: types.CallOptions): Promise<void> {
+    return call(signatures.sandboxPause, this.#target, [], options);
+  }
+
+  /** Lets a paused sandbox go on, with its clock set right. */
+  resume(options?: types.CallOptions): Promise<void> {
+    return call(signatures.sandboxResume, this.#target, [], options);
+  }
+
+  /**
+   * Makes a port of the guest's reachable on this machine, and gives it with the port that was chosen.
+   * @param ports As `[ADDRESS:]HOSTPORT:GUESTPORT`.
+   */
+  publish(ports: string, options?: types.CallOptions): Promise<types.PublishedPort> {
+    return call(signatures.sandboxPublish, this.#target, [ports], options);
+  }
+
+  /** Withdraws what is published on a port of this machine's, and ends its connections. */
+  unpublish(hostPort: number, options?: types.CallOptions): Promise<void> {
+    return call(signatures.sandboxUnpublish, this.#target, [hostPort], options);
+  }
+
   /**
    * Runs Python or JavaScript in an interpreter that keeps its state between calls. What the code raises is
    * in the result, and is no error. Cancelling the call interrupts the code.
@@ -240,5 +273,23 @@ export abstract class ProcessMethods {
   /** Whether the process still runs. Its output may outlast it. */
   isRunning(options?: types.CallOptions): Promise<boolean> {
     return call(signatures.processIsRunning, this.#target, [], options);
+  }
+}
+
+export abstract class PoolMethods {
+  readonly #target: Target;
+
+  protected constructor(target: Target) {
+    this.#target = target;
+  }
+
+  /** How many could be taken at once. */
+  warm(options?: types.CallOptions): Promise<number> {
+    return call(signatures.poolWarm, this.#target, [], options);
+  }
+
+  /** Ends the warm sandboxes. Those that were taken are their takers' to close. */
+  close(options?: types.CallOptions): Promise<void> {
+    return call(signatures.poolClose, this.#target, [], options);
   }
 }

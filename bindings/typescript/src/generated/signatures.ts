@@ -78,7 +78,9 @@ export const SandboxInfo: Shape = {
     ["jail", "jail", "scalar"],
     ["notices", "notices", { list: "scalar" }],
     ["ports", "ports", { list: PublishedPort }],
+    ["isResumed", "is_resumed", "scalar"],
     ["jailGap", "jail_gap", JailGap],
+    ["name", "name", "scalar"],
   ],
 };
 
@@ -110,6 +112,25 @@ export const ExitStatus: Shape = {
     ["timedOut", "timed_out", "scalar"],
     ["outOfMemory", "out_of_memory", "scalar"],
     ["signal", "signal", "scalar"],
+  ],
+};
+
+export const BackgroundProcess: Shape = {
+  fields: [
+    ["name", "name", "scalar"],
+    ["command", "command", "scalar"],
+    ["started", "started", "scalar"],
+    ["hasTerminal", "has_terminal", "scalar"],
+    ["exitCode", "exit_code", "scalar"],
+  ],
+};
+
+export const RecentOutput: Shape = {
+  fields: [
+    ["stdout", "stdout", "text"],
+    ["stderr", "stderr", "text"],
+    ["stdoutBytes", "stdout_bytes", "bytes"],
+    ["stderrBytes", "stderr_bytes", "bytes"],
   ],
 };
 
@@ -209,6 +230,60 @@ export const FileInfo: Shape = {
     ["gid", "gid", "scalar"],
     ["modified", "modified", "scalar"],
     ["target", "target", "scalar"],
+  ],
+};
+
+export const StoredSandbox: Shape = {
+  fields: [
+    ["name", "name", "scalar"],
+    ["id", "id", "scalar"],
+    ["state", "state", "scalar"],
+    ["created", "created", "scalar"],
+    ["labels", "labels", { map: "scalar" }],
+    ["image", "image", "scalar"],
+    ["ports", "ports", { list: "scalar" }],
+    ["allow", "allow", { list: "scalar" }],
+    ["deny", "deny", { list: "scalar" }],
+    ["secrets", "secrets", { list: "scalar" }],
+    ["changeSet", "change_set", "scalar"],
+    ["engine", "engine", "scalar"],
+    ["idleTimeout", "idle_timeout", "scalar"],
+    ["maxAge", "max_age", "scalar"],
+    ["pid", "pid", "scalar"],
+    ["reason", "reason", "scalar"],
+    ["started", "started", "scalar"],
+    ["workspace", "workspace", "scalar"],
+  ],
+};
+
+export const SandboxStats: Shape = {
+  fields: [
+    ["name", "name", "scalar"],
+    ["processes", "processes", "scalar"],
+    ["cpuSeconds", "cpu_seconds", "scalar"],
+    ["memoryBytes", "memory_bytes", "scalar"],
+    ["diskBytes", "disk_bytes", "scalar"],
+  ],
+};
+
+export const Stopped: Shape = {
+  fields: [
+    ["protectedChanges", "protected_changes", { list: ProtectedChange }],
+    ["changeSet", "change_set", ChangeSet],
+  ],
+};
+
+export const StoredSnapshot: Shape = {
+  fields: [
+    ["name", "name", "scalar"],
+    ["created", "created", "scalar"],
+    ["sandbox", "sandbox", "scalar"],
+    ["image", "image", "scalar"],
+    ["hasMemory", "has_memory", "scalar"],
+    ["isImported", "is_imported", "scalar"],
+    ["sizeBytes", "size_bytes", "scalar"],
+    ["engine", "engine", "scalar"],
+    ["problem", "problem", "scalar"],
   ],
 };
 
@@ -312,18 +387,25 @@ export const create: Signature = {
     ["allow", "allow", { maybe: { list: "scalar" } }],
     ["cpus", "cpus", "scalar"],
     ["deny", "deny", { maybe: { list: "scalar" } }],
+    ["detach", "detach", "scalar"],
     ["disk", "disk", "scalar"],
     ["engine", "engine", "scalar"],
     ["entrypoint", "entrypoint", { maybe: { list: "scalar" } }],
     ["env", "env", { maybe: { map: "scalar" } }],
     ["file", "file", "path"],
+    ["fromSnapshot", "from_snapshot", "scalar"],
     ["guestTimeout", "guest_timeout", "scalar"],
+    ["idleTimeout", "idle_timeout", "scalar"],
     ["image", "image", "scalar"],
     ["inspect", "inspect", "scalar"],
+    ["labels", "labels", { maybe: { map: "scalar" } }],
     ["log", "log", "path"],
     ["logSize", "log_size", "scalar"],
+    ["mainCommand", "main_command", { maybe: { list: "scalar" } }],
+    ["maxAge", "max_age", "scalar"],
     ["memory", "memory", "scalar"],
     ["mounts", "mounts", { maybe: { list: Mount } }],
+    ["name", "name", "scalar"],
     ["noProxy", "no_proxy", { maybe: { list: "scalar" } }],
     ["passEnv", "pass_env", { maybe: { list: "scalar" } }],
     ["pids", "pids", "scalar"],
@@ -340,6 +422,16 @@ export const create: Signature = {
   ],
   result: Created,
   hasProgress: true,
+};
+
+export const connect: Signature = {
+  name: "connect",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: Created,
+  hasProgress: false,
 };
 
 export const sandboxExec: Signature = {
@@ -366,6 +458,7 @@ export const sandboxSpawn: Signature = {
     ["command", "command", { list: "scalar" }],
   ],
   options: [
+    ["background", "background", "scalar"],
     ["cwd", "cwd", "scalar"],
     ["discardOutput", "discard_output", "scalar"],
     ["env", "env", { maybe: { map: "scalar" } }],
@@ -376,6 +469,70 @@ export const sandboxSpawn: Signature = {
     ["user", "user", "scalar"],
   ],
   result: ExitStatus,
+  hasProgress: false,
+};
+
+export const sandboxAttach: Signature = {
+  name: "sandbox.attach",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: ExitStatus,
+  hasProgress: false,
+};
+
+export const sandboxProcesses: Signature = {
+  name: "sandbox.processes",
+  arguments: [],
+  options: [],
+  result: { list: BackgroundProcess },
+  hasProgress: false,
+};
+
+export const sandboxRecentOutput: Signature = {
+  name: "sandbox.recent_output",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: RecentOutput,
+  hasProgress: false,
+};
+
+export const sandboxPause: Signature = {
+  name: "sandbox.pause",
+  arguments: [],
+  options: [],
+  result: "nothing",
+  hasProgress: false,
+};
+
+export const sandboxResume: Signature = {
+  name: "sandbox.resume",
+  arguments: [],
+  options: [],
+  result: "nothing",
+  hasProgress: false,
+};
+
+export const sandboxPublish: Signature = {
+  name: "sandbox.publish",
+  arguments: [
+    ["ports", "ports", "scalar"],
+  ],
+  options: [],
+  result: PublishedPort,
+  hasProgress: false,
+};
+
+export const sandboxUnpublish: Signature = {
+  name: "sandbox.unpublish",
+  arguments: [
+    ["hostPort", "host_port", "scalar"],
+  ],
+  options: [],
+  result: "nothing",
   hasProgress: false,
 };
 
@@ -758,6 +915,226 @@ export const filesCopyOut: Signature = {
     ["sizeLimit", "size_limit", "scalar"],
     ["user", "user", "scalar"],
   ],
+  result: "nothing",
+  hasProgress: false,
+};
+
+export const sandboxesList: Signature = {
+  name: "sandboxes.list",
+  arguments: [],
+  options: [],
+  result: { list: StoredSandbox },
+  hasProgress: false,
+};
+
+export const sandboxesInspect: Signature = {
+  name: "sandboxes.inspect",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: StoredSandbox,
+  hasProgress: false,
+};
+
+export const sandboxesStats: Signature = {
+  name: "sandboxes.stats",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: SandboxStats,
+  hasProgress: false,
+};
+
+export const sandboxesLogFile: Signature = {
+  name: "sandboxes.log_file",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: "scalar",
+  hasProgress: false,
+};
+
+export const sandboxesStart: Signature = {
+  name: "sandboxes.start",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: "nothing",
+  hasProgress: false,
+};
+
+export const sandboxesStop: Signature = {
+  name: "sandboxes.stop",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [
+    ["force", "force", "scalar"],
+  ],
+  result: Stopped,
+  hasProgress: false,
+};
+
+export const sandboxesRemove: Signature = {
+  name: "sandboxes.remove",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [
+    ["force", "force", "scalar"],
+  ],
+  result: Stopped,
+  hasProgress: false,
+};
+
+export const sandboxesChanges: Signature = {
+  name: "sandboxes.changes",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: ChangeSet,
+  hasProgress: false,
+};
+
+export const sandboxesFork: Signature = {
+  name: "sandboxes.fork",
+  arguments: [
+    ["name", "name", "scalar"],
+    ["newNames", "new_names", { list: "scalar" }],
+  ],
+  options: [
+    ["diskOnly", "disk_only", "scalar"],
+  ],
+  result: "nothing",
+  hasProgress: false,
+};
+
+export const snapshotsCreate: Signature = {
+  name: "snapshots.create",
+  arguments: [
+    ["sandbox", "sandbox", "scalar"],
+    ["name", "name", "scalar"],
+  ],
+  options: [
+    ["diskOnly", "disk_only", "scalar"],
+  ],
+  result: StoredSnapshot,
+  hasProgress: false,
+};
+
+export const snapshotsList: Signature = {
+  name: "snapshots.list",
+  arguments: [],
+  options: [],
+  result: { list: StoredSnapshot },
+  hasProgress: false,
+};
+
+export const snapshotsRemove: Signature = {
+  name: "snapshots.remove",
+  arguments: [
+    ["name", "name", "scalar"],
+  ],
+  options: [],
+  result: "nothing",
+  hasProgress: false,
+};
+
+export const snapshotsExport: Signature = {
+  name: "snapshots.export",
+  arguments: [
+    ["name", "name", "scalar"],
+    ["file", "file", "path"],
+  ],
+  options: [],
+  result: "nothing",
+  hasProgress: false,
+};
+
+export const snapshotsImport: Signature = {
+  name: "snapshots.import",
+  arguments: [
+    ["file", "file", "path"],
+  ],
+  options: [
+    ["name", "name", "scalar"],
+  ],
+  result: StoredSnapshot,
+  hasProgress: false,
+};
+
+export const poolCreate: Signature = {
+  name: "pool.create",
+  arguments: [
+    ["size", "size", "scalar"],
+  ],
+  options: [
+    ["allow", "allow", { maybe: { list: "scalar" } }],
+    ["cpus", "cpus", "scalar"],
+    ["deny", "deny", { maybe: { list: "scalar" } }],
+    ["detach", "detach", "scalar"],
+    ["disk", "disk", "scalar"],
+    ["engine", "engine", "scalar"],
+    ["entrypoint", "entrypoint", { maybe: { list: "scalar" } }],
+    ["env", "env", { maybe: { map: "scalar" } }],
+    ["file", "file", "path"],
+    ["fromSnapshot", "from_snapshot", "scalar"],
+    ["guestTimeout", "guest_timeout", "scalar"],
+    ["idleTimeout", "idle_timeout", "scalar"],
+    ["image", "image", "scalar"],
+    ["inspect", "inspect", "scalar"],
+    ["labels", "labels", { maybe: { map: "scalar" } }],
+    ["limit", "limit", "scalar"],
+    ["log", "log", "path"],
+    ["logSize", "log_size", "scalar"],
+    ["mainCommand", "main_command", { maybe: { list: "scalar" } }],
+    ["maxAge", "max_age", "scalar"],
+    ["memory", "memory", "scalar"],
+    ["mounts", "mounts", { maybe: { list: Mount } }],
+    ["name", "name", "scalar"],
+    ["noProxy", "no_proxy", { maybe: { list: "scalar" } }],
+    ["passEnv", "pass_env", { maybe: { list: "scalar" } }],
+    ["pids", "pids", "scalar"],
+    ["ports", "ports", { maybe: { list: "scalar" } }],
+    ["presets", "presets", { maybe: { list: "scalar" } }],
+    ["proxy", "proxy", "scalar"],
+    ["resolve", "resolve", { maybe: { map: "scalar" } }],
+    ["secrets", "secrets", { maybe: { list: Secret } }],
+    ["setup", "setup", { maybe: { list: SetupStep } }],
+    ["timeout", "timeout", "scalar"],
+    ["upstreamCa", "upstream_ca", { maybe: { list: "path" } }],
+    ["user", "user", "scalar"],
+    ["workspace", "workspace", Workspace],
+  ],
+  result: "scalar",
+  hasProgress: true,
+};
+
+export const poolTake: Signature = {
+  name: "pool.take",
+  arguments: [],
+  options: [],
+  result: Created,
+  hasProgress: false,
+};
+
+export const poolWarm: Signature = {
+  name: "pool.warm",
+  arguments: [],
+  options: [],
+  result: "scalar",
+  hasProgress: false,
+};
+
+export const poolClose: Signature = {
+  name: "pool.close",
+  arguments: [],
+  options: [],
   result: "nothing",
   hasProgress: false,
 };

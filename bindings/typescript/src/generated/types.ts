@@ -101,36 +101,21 @@ export type FileKind =
   | "link"
   | "other";
 
-/** What a gain is about. */
-export type GainKind =
-  /** A request or a connection. */
-  | "request"
-  /** A secret reaches another host, or another part of a request. */
-  | "secret"
-  /** A secret's value is taken from somewhere new. */
-  | "secret_source"
-  /** A path or a volume can be read. */
-  | "read"
-  /** A path or a volume can be written. */
-  | "write"
-  /** A variable, a published port, a CA, a proxy or the engine. */
-  | "setting";
+/** Whether a detached sandbox runs. */
+export type SandboxState =
+  /** It has a supervisor. */
+  | "running"
+  /** It keeps its memory, and does nothing. */
+  | "paused"
+  /** It has its disk alone. */
+  | "stopped"
+  /** Its record cannot be read by this release. */
+  | "damaged";
 
 /** Whether traffic passed. */
 export type Ruling =
   | "allow"
   | "deny";
-
-/** What a connection or a request held that matters to the rules. */
-export type Carried =
-  /** The connection ended before anything was passed on. */
-  | "nothing"
-  /** An upgrade to WebSocket. */
-  | "websocket"
-  /** An upgrade to another protocol. */
-  | "other_upgrade"
-  /** A header that overrides the method or the path. */
-  | "override_header";
 
 /** The kind of an [`Error`]. */
 export type ErrorCode =
@@ -138,8 +123,6 @@ export type ErrorCode =
   | "invalid_argument"
   /** A rule, or a secret's host, is not valid. */
   | "invalid_rule"
-  /** A setting or a change grants more than the machine-wide policy's ceiling. */
-  | "beyond_ceiling"
   /** A secret has no value. */
   | "secret_missing"
   /** A secret's value was about to be handed to the guest. */
@@ -176,6 +159,16 @@ export type ErrorCode =
   | "limit_reached"
   /** The sandbox or the command has already ended. */
   | "closed"
+  /** There is no detached sandbox of that name. */
+  | "sandbox_not_found"
+  /** There is already a detached sandbox of that name. */
+  | "sandbox_exists"
+  /** The sandbox is stopped or paused. */
+  | "sandbox_stopped"
+  /** There is no snapshot of that name. */
+  | "snapshot_not_found"
+  /** The sandbox's memory cannot be saved, though its disk can. */
+  | "memory_not_saved"
   /** The host refused something: a file, a process, a descriptor. */
   | "io"
   /** An SDK's call was cancelled. */
@@ -191,6 +184,8 @@ export interface Options extends ProgressOptions {
   cpus?: number | undefined;
   /** Rules that deny, whatever allows. */
   deny?: readonly string[] | undefined;
+  /** Makes it outlive this process, with a disk that outlasts a stop. Closing it then only disconnects. */
+  detach?: boolean | undefined;
   /** The most that the guest can write outside its folders, such as `4G`. */
   disk?: string | undefined;
   /** By default `CLOCHE_ENGINE`, else `krun` where hardware virtualisation works, else `qemu`. */
@@ -201,8 +196,14 @@ export interface Options extends ProgressOptions {
   env?: Readonly<Record<string, string | undefined>> | undefined;
   /** A policy file. The other options add to it. */
   file?: string | URL | undefined;
+  /**
+   * A snapshot to start from. The sandbox has the settings of the one that was saved, and these add to them.
+   */
+  fromSnapshot?: string | undefined;
   /** How long the guest may take to boot or to answer. By default 30 seconds. */
   guestTimeout?: Duration | undefined;
+  /** Stops a detached sandbox once no command or background process has run for this long. */
+  idleTimeout?: Duration | undefined;
   /**
    * An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By default `host`, this
    * machine's `/usr`.
@@ -210,14 +211,25 @@ export interface Options extends ProgressOptions {
   image?: string | undefined;
   /** Reads and logs every HTTPS request, even where no rule or secret needs that. */
   inspect?: boolean | undefined;
+  /** Labels a detached sandbox, for listings. */
+  labels?: Readonly<Record<string, string | undefined>> | undefined;
   /** Appends the gateway's decisions to this file. */
   log?: string | URL | undefined;
   /** The size at which the log is rotated. By default `32M`. */
   logSize?: string | undefined;
+  /**
+   * What a detached sandbox runs at each start, after the image's entry point, as the background process
+   * `main`.
+   */
+  mainCommand?: readonly string[] | undefined;
+  /** Stops a detached sandbox this long after each start. */
+  maxAge?: Duration | undefined;
   /** Such as `512M`, a VM's default. */
   memory?: string | undefined;
   /** Folders, files and volumes. The short form is `HOST[:GUEST][:ro|rw]`. */
   mounts?: readonly (string | Mount)[] | undefined;
+  /** A detached sandbox's name. By default it is its id. */
+  name?: string | undefined;
   /** Hosts to dial directly, as well as those in `NO_PROXY`. */
   noProxy?: readonly string[] | undefined;
   /** Variables of this process's to pass on. Each must be set. */
@@ -266,6 +278,10 @@ export interface ExecOptions extends CallOptions {
 
 /** The options of `sandbox.spawn`. */
 export interface SpawnOptions extends CallOptions {
+  /**
+   * In a detached sandbox, makes it outlive this process, under this name. Closing it then only leaves it.
+   */
+  background?: string | undefined;
   /** The working directory. By default the workspace, else the image's. */
   cwd?: string | undefined;
   /** Drops all that it writes, for a background process whose output nobody reads. */
@@ -412,6 +428,120 @@ export interface FilesCopyOutOptions extends CallOptions {
   user?: string | undefined;
 }
 
+/** The options of `sandboxes.stop`. */
+export interface SandboxesStopOptions extends CallOptions {
+  /** At once, even if it is stuck, and without taking its workspace's changes. */
+  force?: boolean | undefined;
+}
+
+/** The options of `sandboxes.remove`. */
+export interface SandboxesRemoveOptions extends CallOptions {
+  /** At once, even if it is stuck, and without taking its workspace's changes. */
+  force?: boolean | undefined;
+}
+
+/** The options of `sandboxes.fork`. */
+export interface SandboxesForkOptions extends CallOptions {
+  /** Copies its disk alone, and boots that. */
+  diskOnly?: boolean | undefined;
+}
+
+/** The options of `snapshots.create`. */
+export interface SnapshotsCreateOptions extends CallOptions {
+  /** Leaves its memory out. */
+  diskOnly?: boolean | undefined;
+}
+
+/** The options of `snapshots.import`. */
+export interface SnapshotsImportOptions extends CallOptions {
+  /** By default the name that it had. */
+  name?: string | undefined;
+}
+
+/** The options of `pool.create`. */
+export interface PoolCreateOptions extends ProgressOptions {
+  /** Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`. */
+  allow?: readonly string[] | undefined;
+  /** By default a VM has 1, and the process engine no limit. */
+  cpus?: number | undefined;
+  /** Rules that deny, whatever allows. */
+  deny?: readonly string[] | undefined;
+  /** Makes it outlive this process, with a disk that outlasts a stop. Closing it then only disconnects. */
+  detach?: boolean | undefined;
+  /** The most that the guest can write outside its folders, such as `4G`. */
+  disk?: string | undefined;
+  /** By default `CLOCHE_ENGINE`, else `krun` where hardware virtualisation works, else `qemu`. */
+  engine?: Engine | undefined;
+  /** Replaces the image's entry point, in `imageCommand`. It may be empty. */
+  entrypoint?: readonly string[] | undefined;
+  /** Variables for every command. */
+  env?: Readonly<Record<string, string | undefined>> | undefined;
+  /** A policy file. The other options add to it. */
+  file?: string | URL | undefined;
+  /**
+   * A snapshot to start from. The sandbox has the settings of the one that was saved, and these add to them.
+   */
+  fromSnapshot?: string | undefined;
+  /** How long the guest may take to boot or to answer. By default 30 seconds. */
+  guestTimeout?: Duration | undefined;
+  /** Stops a detached sandbox once no command or background process has run for this long. */
+  idleTimeout?: Duration | undefined;
+  /**
+   * An OCI reference, a stored name, `oci:DIR[:TAG]`, an archive or a folder. By default `host`, this
+   * machine's `/usr`.
+   */
+  image?: string | undefined;
+  /** Reads and logs every HTTPS request, even where no rule or secret needs that. */
+  inspect?: boolean | undefined;
+  /** Labels a detached sandbox, for listings. */
+  labels?: Readonly<Record<string, string | undefined>> | undefined;
+  /** The most that exist at once, those that were taken included. By default twice the size. */
+  limit?: number | undefined;
+  /** Appends the gateway's decisions to this file. */
+  log?: string | URL | undefined;
+  /** The size at which the log is rotated. By default `32M`. */
+  logSize?: string | undefined;
+  /**
+   * What a detached sandbox runs at each start, after the image's entry point, as the background process
+   * `main`.
+   */
+  mainCommand?: readonly string[] | undefined;
+  /** Stops a detached sandbox this long after each start. */
+  maxAge?: Duration | undefined;
+  /** Such as `512M`, a VM's default. */
+  memory?: string | undefined;
+  /** Folders, files and volumes. The short form is `HOST[:GUEST][:ro|rw]`. */
+  mounts?: readonly (string | Mount)[] | undefined;
+  /** A detached sandbox's name. By default it is its id. */
+  name?: string | undefined;
+  /** Hosts to dial directly, as well as those in `NO_PROXY`. */
+  noProxy?: readonly string[] | undefined;
+  /** Variables of this process's to pass on. Each must be set. */
+  passEnv?: readonly string[] | undefined;
+  /** The most processes and threads. Only the process engine can enforce this. */
+  pids?: number | undefined;
+  /** Ports to publish, as `[ADDRESS:]HOSTPORT:GUESTPORT`. For host port 0, `info` gives the one chosen. */
+  ports?: readonly string[] | undefined;
+  /** Allows downloads from the hosts that your `pip`, `npm`, `cargo`, `go` or `apt` uses. */
+  presets?: readonly string[] | undefined;
+  /** The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`. */
+  proxy?: string | undefined;
+  /** The address to dial for each name, private or not. It allows nothing. */
+  resolve?: Readonly<Record<string, string | undefined>> | undefined;
+  /** Credentials that the guest can use but never read. The short form is `NAME@HOST[:PORT][,HOST]`. */
+  secrets?: readonly (string | Secret)[] | undefined;
+  /** Steps that prepare the image, once. */
+  setup?: readonly (string | SetupStep)[] | undefined;
+  /** The time limit of commands that set none. */
+  timeout?: Duration | undefined;
+  /** Files of CAs to trust for upstream servers too. */
+  upstreamCa?: readonly (string | URL)[] | undefined;
+  /** The `USER[:GROUP]` of commands that name none. By default the image's. */
+  user?: string | undefined;
+  /** The folder to work in, at the same path. The short form is `DIR[:review|rw|ro]`. */
+  workspace?: string | Workspace | undefined;
+}
+
 /** The options of `changes.diff`. */
 export interface ChangesDiffOptions extends CallOptions {
   /** Colours it for a terminal. */
@@ -450,12 +580,6 @@ export interface ImagesImportOptions extends ProgressOptions {
 export interface SecretsSetOptions extends CallOptions {
   /** Uses an owner-only file even where there is a keychain. */
   inFile?: boolean | undefined;
-}
-
-/** The options of `policies.suggest`. */
-export interface PoliciesSuggestOptions extends CallOptions {
-  /** Also allows what no rule allowed, which is otherwise left as comments. */
-  denied?: boolean | undefined;
 }
 
 /** A host folder or file, or a volume, that the guest sees live. */
@@ -564,9 +688,14 @@ export interface SandboxInfo {
   readonly jail: Jail;
   /** What a user should know about the boundary: an emulated guest, a reduced jail. */
   readonly notices: string[];
+  /** Those that were published when this handle was made. */
   readonly ports: PublishedPort[];
+  /** Whether it went on from a snapshot's memory, instead of booting. */
+  readonly isResumed: boolean;
   /** Why the jail is reduced, if it is. */
   readonly jailGap: JailGap | null;
+  /** Only a detached sandbox has one. */
+  readonly name: string | null;
 }
 
 /** All that a command wrote, and how it ended. */
@@ -603,6 +732,30 @@ export interface ExitStatus {
   readonly outOfMemory: boolean;
   /** The signal that ended it, if one did. */
   readonly signal: number | null;
+}
+
+/** A command that outlives the client that started it. */
+export interface BackgroundProcess {
+  readonly name: string;
+  /** Its program and its arguments, shortened, and safe to print. */
+  readonly command: string;
+  /** RFC 3339, in UTC. */
+  readonly started: string;
+  readonly hasTerminal: boolean;
+  /** Absent while it runs. */
+  readonly exitCode: number | null;
+}
+
+/** The last mebibyte that a background process wrote. */
+export interface RecentOutput {
+  /** As text, with what is not UTF-8 replaced. */
+  readonly stdout: string;
+  /** Likewise. */
+  readonly stderr: string;
+  /** Exactly what it wrote to stdout. */
+  readonly stdoutBytes: Buffer;
+  /** Exactly what it wrote to stderr. */
+  readonly stderrBytes: Buffer;
 }
 
 /** An image that the code showed. */
@@ -733,6 +886,90 @@ export interface FileInfo {
   readonly target: string | null;
 }
 
+/** A detached sandbox. */
+export interface StoredSandbox {
+  /** What it is found by. */
+  readonly name: string;
+  /** As in the decision log. */
+  readonly id: string;
+  /** Whether it runs. */
+  readonly state: SandboxState;
+  /** RFC 3339, in UTC. */
+  readonly created: string;
+  /** Its labels. */
+  readonly labels: Record<string, string>;
+  /** As it was named. */
+  readonly image: string;
+  /** While it runs, each as `ADDRESS:HOSTPORT:GUESTPORT`. */
+  readonly ports: string[];
+  /** Its own allow rules, without those of presets and secrets. */
+  readonly allow: string[];
+  /** Its own deny rules. */
+  readonly deny: string[];
+  /** The names of its secrets. */
+  readonly secrets: string[];
+  /** The id of the change set that was last taken from it. */
+  readonly changeSet: string | null;
+  /** It is the same at each start. */
+  readonly engine: Engine | null;
+  /** In seconds. */
+  readonly idleTimeout: number | null;
+  /** In seconds. */
+  readonly maxAge: number | null;
+  /** Its supervisor's process id, while it runs. */
+  readonly pid: number | null;
+  /** Why it is stopped or damaged. */
+  readonly reason: string | null;
+  /** Likewise, while it runs. */
+  readonly started: string | null;
+  /** The folder that it works in, or on a copy of. */
+  readonly workspace: string | null;
+}
+
+/** What a detached sandbox takes of this machine. */
+export interface SandboxStats {
+  /** Its name. */
+  readonly name: string;
+  /** The host's processes. A VM is one. */
+  readonly processes: number;
+  /** Since its start. */
+  readonly cpuSeconds: number;
+  /** What its processes have resident. What they share counts for each. */
+  readonly memoryBytes: number;
+  /** What its own disk takes, without its image. */
+  readonly diskBytes: number;
+}
+
+/** What a sandbox left when it was stopped or removed. */
+export interface Stopped {
+  /** The protected paths in its writable folders that are new or changed. */
+  readonly protectedChanges: ProtectedChange[];
+  /** What it has changed in a workspace under review. */
+  readonly changeSet: ChangeSet | null;
+}
+
+/** A snapshot. */
+export interface StoredSnapshot {
+  /** What it is found by. */
+  readonly name: string;
+  /** RFC 3339, in UTC. */
+  readonly created: string;
+  /** The name of the sandbox that it was taken from. */
+  readonly sandbox: string;
+  /** As it was named. */
+  readonly image: string;
+  /** Whether its processes go on in a copy. */
+  readonly hasMemory: boolean;
+  /** Whether it came from an export, and so grants nothing. */
+  readonly isImported: boolean;
+  /** What its disk and its memory take. */
+  readonly sizeBytes: number;
+  /** That sandbox's. */
+  readonly engine: Engine | null;
+  /** Why it cannot be used, if it cannot. */
+  readonly problem: string | null;
+}
+
 /** A stored image, under one of its names. */
 export interface ImageInfo {
   readonly id: string;
@@ -764,26 +1001,6 @@ export interface Verdict {
   readonly denial: Denial | null;
   /** The rule that allows it. */
   readonly rule: string | null;
-}
-
-/** One thing that a policy grants and another does not. All its text is safe to print. */
-export interface Gain {
-  /** What it is about. */
-  readonly kind: GainKind;
-  /** What is granted, for people. */
-  readonly text: string;
-  /** False where the proof could not decide, which counts as more. */
-  readonly isCertain: boolean;
-  /** An example, in the form that `check` takes. */
-  readonly request: string | null;
-}
-
-/** A policy made from a decision log. */
-export interface Suggestion {
-  /** The policy file, as YAML. */
-  readonly policy: string;
-  /** Why it may be wider or narrower than it should be. */
-  readonly notes: string[];
 }
 
 /** A policy made from another sandbox's settings. */
@@ -819,8 +1036,6 @@ export interface Decision {
   /** Zero where the traffic has none. */
   readonly port: number;
   readonly reason: Reason;
-  /** What a rule would need to know, where the method and the path do not tell. */
-  readonly carried: Carried | null;
   /** More about a denial, for people. */
   readonly detail: string | null;
   /** Why an allowed host was not reached. */
