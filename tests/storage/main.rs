@@ -2,6 +2,8 @@
 
 mod detached;
 
+mod formats;
 mod images;
 mod review;
 mod snapshots;
+mod ssh;

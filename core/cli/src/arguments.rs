@@ -63,6 +63,8 @@ pub enum Subcommand {
     /// Keep files from one sandbox to the next; mount one with `-v NAME:/PATH:rw`
     #[command(subcommand)]
     Volume(Volume),
+    /// Open a shell in a detached sandbox with ssh, or let an editor in; no port is opened
+    Ssh(crate::ssh::Ssh),
     /// Save detached sandboxes, with their memory; start one with `--from`
     #[command(subcommand)]
     Snapshot(crate::detached::Snapshot),

@@ -12,6 +12,7 @@ mod review;
 mod run;
 mod secret;
 mod setup;
+mod ssh;
 
 use std::ffi::OsStr;
 use std::io;
@@ -58,6 +59,7 @@ fn command_line() -> io::Result<u8> {
         Ok(Arguments { subcommand: Subcommand::Snapshot(command) }) => {
             block_on(detached::snapshot(command)).map(status)
         }
+        Ok(Arguments { subcommand: Subcommand::Ssh(arguments) }) => block_on(ssh::ssh(arguments)).map(status),
         Ok(Arguments { subcommand: Subcommand::Completions { shell } }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "cloche", &mut script);

@@ -107,6 +107,12 @@ impl Command {
         self
     }
 
+    /// For `cloche ssh`.
+    #[doc(hidden)]
+    pub fn tunnel(to: &str) -> Self {
+        Self { task: Some(FileTask::Tunnel), ..Self::new([to]).current_dir("/") }
+    }
+
     /// In a detached sandbox, makes it outlive this client, to be [attached](crate::Sandbox::attach) to by this
     /// name; for an empty one, it gets a number. Dropping its `Process` or its `Stdin` then ends nothing, it never
     /// waits for a reader, and the sandbox's time limit does not apply.

@@ -58,6 +58,7 @@ fn run(task: FileTask, path: &Path) -> io::Result<()> {
         }
         FileTask::ChangesSoFar => crate::workspace::send_changes(path, &mut output)?,
         FileTask::Settle => end_others(GRACE),
+        FileTask::Tunnel => crate::tunnel::carry(&path.to_string_lossy(), input)?,
         FileTask::Pack => cloche_tree::pack(path, &mut output)?,
         FileTask::Unpack => cloche_tree::unpack(path, &mut input, u64::MAX)?,
     }

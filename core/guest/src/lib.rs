@@ -17,6 +17,7 @@ mod network;
 mod places;
 mod server;
 mod spawn;
+mod tunnel;
 mod workspace;
 
 use std::fmt::Display;

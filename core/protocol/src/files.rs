@@ -31,6 +31,8 @@ pub enum FileTask {
     Changes,
     /// The same, without ending the other commands first.
     ChangesSoFar,
+    /// The path is a socket's, or `ADDRESS:PORT`. It is joined to stdin and stdout.
+    Tunnel,
     /// Ends every other process, gently at first.
     Settle,
     /// The file system there, to stdout, as a tar archive, less what cloche put in it. It ends every other command.

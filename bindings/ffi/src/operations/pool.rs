@@ -13,6 +13,7 @@ use crate::wire::{Nothing, decode};
 /// serde cannot both flatten the options and refuse an unknown one, so the two halves are read apart.
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline)]
 pub struct Request(#[schemars(with = "NewPool")] Map<String, Value>);
 
 #[derive(JsonSchema)]

@@ -1,4 +1,4 @@
-//! A detached sandbox's folder. docs/detached.md lists its files. Calls block.
+//! A detached sandbox's folder. docs/formats.md lists its files. Calls block.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -32,8 +32,12 @@ pub(super) async fn start(asked: SandboxBuilder, snapshot: Arc<Snapshot>) -> Res
             if has_memory
                 && matches!(error.code(), ErrorCode::GuestCrashed | ErrorCode::GuestUnresponsive) =>
         {
-            let last_words =
-                error.console().and_then(|console| console.lines().last()).map(|line| format!(" ({line})"));
+            let last_words = error
+                .console()
+                .and_then(|console| {
+                    console.lines().rfind(|line| !line.is_empty() && !line.starts_with("hint:"))
+                })
+                .map(|line| format!(" ({line})"));
             notices.push(format!(
                 "the snapshot's memory cannot be resumed: {error}{}; its disk was booted instead",
                 last_words.unwrap_or_default()
