@@ -509,6 +509,13 @@ type SecretsSetOptions struct {
 	InFile bool `json:"in_file,omitempty"`
 }
 
+// PoliciesSuggestOptions: The options of [PoliciesService.SuggestWith]. One with its zero value is not
+// set.
+type PoliciesSuggestOptions struct {
+	// Also allows what no rule allowed, which is otherwise left as comments.
+	Denied bool `json:"denied,omitempty"`
+}
+
 // Mount: A host folder or file, or a volume, that the guest sees live.
 type Mount struct {
 	// The command line's short form, in place of all the other fields.
@@ -1068,6 +1075,30 @@ type Verdict struct {
 	Rule string `json:"rule,omitempty"`
 }
 
+// Gain: One thing that a policy grants and another does not. All its text is safe to print.
+type Gain struct {
+	// What it is about.
+	Kind GainKind `json:"kind"`
+
+	// What is granted, for people.
+	Text string `json:"text"`
+
+	// False where the proof could not decide, which counts as more.
+	IsCertain bool `json:"is_certain"`
+
+	// An example, in the form that `check` takes.
+	Request string `json:"request,omitempty"`
+}
+
+// Suggestion: A policy made from a decision log.
+type Suggestion struct {
+	// The policy file, as YAML.
+	Policy string `json:"policy"`
+
+	// Why it may be wider or narrower than it should be.
+	Notes []string `json:"notes"`
+}
+
 // Imported: A policy made from another sandbox's settings.
 type Imported struct {
 	// The policy file, as YAML.
@@ -1114,6 +1145,9 @@ type Decision struct {
 	Port int `json:"port"`
 
 	Reason Reason `json:"reason"`
+
+	// What a rule would need to know, where the method and the path do not tell.
+	Carried Carried `json:"carried,omitempty"`
 
 	// More about a denial, for people.
 	Detail string `json:"detail,omitempty"`
@@ -1319,6 +1353,30 @@ const (
 	SandboxStateDamaged SandboxState = "damaged"
 )
 
+// GainKind: What a gain is about.
+type GainKind string
+
+// The values of [GainKind]. A later release may add to them.
+const (
+	// A request or a connection.
+	GainKindRequest GainKind = "request"
+
+	// A secret reaches another host, or another part of a request.
+	GainKindSecret GainKind = "secret"
+
+	// A secret's value is taken from somewhere new.
+	GainKindSecretSource GainKind = "secret_source"
+
+	// A path or a volume can be read.
+	GainKindRead GainKind = "read"
+
+	// A path or a volume can be written.
+	GainKindWrite GainKind = "write"
+
+	// A variable, a published port, a CA, a proxy or the engine.
+	GainKindSetting GainKind = "setting"
+)
+
 // Ruling: Whether traffic passed.
 type Ruling string
 
@@ -1327,6 +1385,24 @@ const (
 	RulingAllow Ruling = "allow"
 
 	RulingDeny Ruling = "deny"
+)
+
+// Carried: What a connection or a request held that matters to the rules.
+type Carried string
+
+// The values of [Carried]. A later release may add to them.
+const (
+	// The connection ended before anything was passed on.
+	CarriedNothing Carried = "nothing"
+
+	// An upgrade to WebSocket.
+	CarriedWebsocket Carried = "websocket"
+
+	// An upgrade to another protocol.
+	CarriedOtherUpgrade Carried = "other_upgrade"
+
+	// A header that overrides the method or the path.
+	CarriedOverrideHeader Carried = "override_header"
 )
 
 // ErrorCode: The kind of an [`Error`].
@@ -1339,6 +1415,9 @@ const (
 
 	// A rule, or a secret's host, is not valid.
 	ErrInvalidRule ErrorCode = "invalid_rule"
+
+	// A setting or a change grants more than the machine-wide policy's ceiling.
+	ErrBeyondCeiling ErrorCode = "beyond_ceiling"
 
 	// A secret has no value.
 	ErrSecretMissing ErrorCode = "secret_missing"

@@ -152,3 +152,15 @@ fn the_example_finds_its_sandbox_again() {
     let run = "example-long-lived dev 'echo >>~/runs; wc -l <~/runs'";
     assert_eq!(Home::default().script(&format!("{run}; {run}; cloche stop dev; {run}")), "1\n2\n3\n");
 }
+
+#[test]
+fn a_file_describes_it_and_the_ceiling_binds_each_start_and_each_port() {
+    let script = "export XDG_CONFIG_HOME=$PWD; mkdir cloche; limit() { echo \"ceiling: { network: { allow: [$1] }, ports: ['0:80'] }\" >cloche/policy.yaml; }
+        echo '{ name: dev, labels: { a: 1 }, idle_timeout: 1m, max_age: 2m }' >p.yaml; limit api.test; cloche create -f p.yaml; cloche ls -l a=1 | wc -l
+        cloche allow dev api.test; cloche publish dev 0:80 | cut -d: -f1; cloche publish dev 0:81 2>&1 | grep -o 'port 81'
+        cloche snapshot create dev snap --disk-only; cloche stop dev; limit other.test; echo 'from: snap' >from.yaml
+        for words in 'start dev' 'run -f from.yaml true'; do cloche $words 2>&1 | grep -c '^error.*ceiling.*api.test'; done
+        limit api.test; cloche start dev 2>/dev/null && cloche run -f from.yaml echo within
+        cloche policy compare from.yaml from.yaml >/dev/null; echo $?; cloche policy check from.yaml api.test:443 2>/dev/null; echo $?";
+    assert_eq!(Home::default().script(script), "dev\n1\n127.0.0.1\nport 81\n1\n1\nwithin\n1\n2\n");
+}

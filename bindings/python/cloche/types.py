@@ -11,6 +11,7 @@ from ._wire import Duration, Path, span, text
 __all__ = [
     "Applied",
     "BackgroundProcess",
+    "Carried",
     "ChangeKind",
     "ChangeSet",
     "Channel",
@@ -25,6 +26,8 @@ __all__ = [
     "ExitStatus",
     "FileInfo",
     "FileKind",
+    "Gain",
+    "GainKind",
     "ImageInfo",
     "Imported",
     "Jail",
@@ -52,6 +55,7 @@ __all__ = [
     "StoredSandbox",
     "StoredSecret",
     "StoredSnapshot",
+    "Suggestion",
     "Terminal",
     "Verdict",
     "VolumeInfo",
@@ -149,15 +153,34 @@ SandboxState = Literal[
 ]
 """Whether a detached sandbox runs."""
 
+GainKind = Literal[
+    "request",
+    "secret",
+    "secret_source",
+    "read",
+    "write",
+    "setting",
+]
+"""What a gain is about."""
+
 Ruling = Literal[
     "allow",
     "deny",
 ]
 """Whether traffic passed."""
 
+Carried = Literal[
+    "nothing",
+    "websocket",
+    "other_upgrade",
+    "override_header",
+]
+"""What a connection or a request held that matters to the rules."""
+
 ErrorCode = Literal[
     "invalid_argument",
     "invalid_rule",
+    "beyond_ceiling",
     "secret_missing",
     "secret_exposed",
     "runtime_missing",
@@ -938,6 +961,46 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
+class Gain:
+    """One thing that a policy grants and another does not. All its text is safe to print."""
+
+    kind: GainKind
+    """What it is about."""
+    text: str
+    """What is granted, for people."""
+    is_certain: bool
+    """False where the proof could not decide, which counts as more."""
+    request: str | None
+    """An example, in the form that `check` takes."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> Gain:
+        return cls(
+            value["kind"],
+            value["text"],
+            value["is_certain"],
+            value.get("request"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Suggestion:
+    """A policy made from a decision log."""
+
+    policy: str
+    """The policy file, as YAML."""
+    notes: list[str]
+    """Why it may be wider or narrower than it should be."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> Suggestion:
+        return cls(
+            value["policy"],
+            value["notes"],
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Imported:
     """A policy made from another sandbox's settings."""
 
@@ -996,6 +1059,8 @@ class Decision:
     port: int
     """Zero where the traffic has none."""
     reason: Reason
+    carried: Carried | None
+    """What a rule would need to know, where the method and the path do not tell."""
     detail: str | None
     """More about a denial, for people."""
     error: str | None
@@ -1016,6 +1081,7 @@ class Decision:
             value["host"],
             value["port"],
             value["reason"],
+            value.get("carried"),
             value.get("detail"),
             value.get("error"),
             value.get("method"),

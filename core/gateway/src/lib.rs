@@ -58,8 +58,7 @@ impl Gateway {
         let mut ports = Ports::new();
         spec.ports.into_iter().try_for_each(|port| ports.publish(port))?;
         let mut state = State::new(spec.policy, spec.secrets)?;
-        // Only the revoking of a rule that has gone by itself can fail.
-        spec.changes.into_iter().for_each(|change| drop(state.apply(change)));
+        state.replay(spec.changes)?;
         let authority = match kept_authority {
             Some(path) => Authority::kept(sandbox, path),
             None => Authority::new(sandbox).map_err(std::io::Error::other),

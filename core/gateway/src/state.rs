@@ -35,7 +35,24 @@ impl State {
     pub fn apply(&mut self, change: Change) -> Result<(), Error> {
         let may_widen = matches!(change, Change::Allow(_) | Change::Revoke(_) | Change::AddSecret(_));
         self.change(change)?;
-        if !may_widen || self.policy.ceiling.is_none() {
+        if may_widen { self.check_ceiling() } else { Ok(()) }
+    }
+
+    /// Makes the changes of an earlier life again, under the ceiling as it is now.
+    pub fn replay(&mut self, changes: Vec<Change>) -> Result<(), Error> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        for change in changes {
+            // What was revoked may have gone by itself.
+            let may_fail = matches!(change, Change::Revoke(_));
+            self.change(change).or_else(|error| if may_fail { Ok(()) } else { Err(error) })?;
+        }
+        self.check_ceiling()
+    }
+
+    fn check_ceiling(&self) -> Result<(), Error> {
+        if self.policy.ceiling.is_none() {
             return Ok(());
         }
         let own = cloche_platform::machine::own_addresses();

@@ -112,10 +112,36 @@ export type SandboxState =
   /** Its record cannot be read by this release. */
   | "damaged";
 
+/** What a gain is about. */
+export type GainKind =
+  /** A request or a connection. */
+  | "request"
+  /** A secret reaches another host, or another part of a request. */
+  | "secret"
+  /** A secret's value is taken from somewhere new. */
+  | "secret_source"
+  /** A path or a volume can be read. */
+  | "read"
+  /** A path or a volume can be written. */
+  | "write"
+  /** A variable, a published port, a CA, a proxy or the engine. */
+  | "setting";
+
 /** Whether traffic passed. */
 export type Ruling =
   | "allow"
   | "deny";
+
+/** What a connection or a request held that matters to the rules. */
+export type Carried =
+  /** The connection ended before anything was passed on. */
+  | "nothing"
+  /** An upgrade to WebSocket. */
+  | "websocket"
+  /** An upgrade to another protocol. */
+  | "other_upgrade"
+  /** A header that overrides the method or the path. */
+  | "override_header";
 
 /** The kind of an [`Error`]. */
 export type ErrorCode =
@@ -123,6 +149,8 @@ export type ErrorCode =
   | "invalid_argument"
   /** A rule, or a secret's host, is not valid. */
   | "invalid_rule"
+  /** A setting or a change grants more than the machine-wide policy's ceiling. */
+  | "beyond_ceiling"
   /** A secret has no value. */
   | "secret_missing"
   /** A secret's value was about to be handed to the guest. */
@@ -582,6 +610,12 @@ export interface SecretsSetOptions extends CallOptions {
   inFile?: boolean | undefined;
 }
 
+/** The options of `policies.suggest`. */
+export interface PoliciesSuggestOptions extends CallOptions {
+  /** Also allows what no rule allowed, which is otherwise left as comments. */
+  denied?: boolean | undefined;
+}
+
 /** A host folder or file, or a volume, that the guest sees live. */
 export interface Mount {
   /** An absolute path. By default the same as `host`. */
@@ -1003,6 +1037,26 @@ export interface Verdict {
   readonly rule: string | null;
 }
 
+/** One thing that a policy grants and another does not. All its text is safe to print. */
+export interface Gain {
+  /** What it is about. */
+  readonly kind: GainKind;
+  /** What is granted, for people. */
+  readonly text: string;
+  /** False where the proof could not decide, which counts as more. */
+  readonly isCertain: boolean;
+  /** An example, in the form that `check` takes. */
+  readonly request: string | null;
+}
+
+/** A policy made from a decision log. */
+export interface Suggestion {
+  /** The policy file, as YAML. */
+  readonly policy: string;
+  /** Why it may be wider or narrower than it should be. */
+  readonly notes: string[];
+}
+
 /** A policy made from another sandbox's settings. */
 export interface Imported {
   /** The policy file, as YAML. */
@@ -1036,6 +1090,8 @@ export interface Decision {
   /** Zero where the traffic has none. */
   readonly port: number;
   readonly reason: Reason;
+  /** What a rule would need to know, where the method and the path do not tell. */
+  readonly carried: Carried | null;
   /** More about a denial, for people. */
   readonly detail: string | null;
   /** Why an allowed host was not reached. */

@@ -119,14 +119,15 @@ impl Sandbox {
 
     pub(crate) async fn change_by_publishing(&self, text: &str) -> Result<PublishedPort> {
         let (port, connection) = (network::parse_port(text)?, self.connection().clone());
+        let asked = text.to_owned();
+        let port = blocking(move || crate::policy_file::hold_port_to_ceiling(port)).await??;
         let publish = async move {
             match connection.ask(Question::Publish(port)).await? {
                 Answer::Ports(mut all) => all.pop().ok_or_else(supervisor_lost),
                 _ => Err(supervisor_lost()),
             }
         };
-        self.make_and_note(publish, |recipe, port| recipe.ports.push(format!("{}:{}", port.host, port.guest)))
-            .await
+        self.make_and_note(publish, |recipe, _| recipe.ports.push(asked)).await
     }
 
     pub(crate) async fn change_by_unpublishing(&self, host_port: u16) -> Result<()> {

@@ -91,6 +91,14 @@ impl Secret {
     }
 }
 
+/// For one that is published while a sandbox runs.
+pub(crate) fn hold_port_to_ceiling(port: PublishedPort) -> Result<PublishedPort> {
+    match MachinePolicy::load()?.ceiling.and_then(|ceiling| ceiling.ports) {
+        Some(most) if !most.contains(&port) => Err(Error::beyond_ceiling(Gain::of_port(&port))),
+        _ => Ok(port),
+    }
+}
+
 fn refuse_any(gains: &[Gain]) -> Result<()> {
     match gains {
         [] => Ok(()),

@@ -20,6 +20,12 @@ impl PolicyFile {
     /// up, so a name that the gateway finds to have a special address may still be denied there. A
     /// preset asks its client, so this may block.
     pub fn check(&self, request: &str) -> Result<Verdict> {
+        if self.builder.snapshot.is_some() {
+            return Err(invalid(
+                "the file's snapshot brings rules that the file does not show",
+                "check a file without `from`",
+            ));
+        }
         let (asked, host, port) = split(request.trim()).ok_or_else(|| {
             invalid(
                 format!("{} is not a request", quoted(request)),

@@ -14,6 +14,7 @@ mod warnings;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+pub(crate) use ceiling::hold_port_to_ceiling;
 pub use check::Verdict;
 use cloche_policy::{Name, Rule, SecretHost};
 pub use grants::{Gain, GainKind};
@@ -81,7 +82,14 @@ impl<'a> Reading<'a> {
 
     fn builder(&self, file: File) -> Result<SandboxBuilder> {
         let mut builder = SandboxBuilder::default();
-        self.each(&file.from, |_| Err::<(), _>(unsupported("from")))?;
+        let time = |time| {
+            self.each(time, |time: &String| parse_duration(time).and_then(command::checked_timeout))
+                .map(|mut time| time.pop())
+        };
+        (builder.detached.idle_timeout, builder.detached.max_age) =
+            (time(&file.idle_timeout)?, time(&file.max_age)?);
+        (builder.snapshot, builder.detached.name, builder.detached.labels) =
+            (file.from, file.name, file.labels.unwrap_or_default());
         builder.image = file.image.map(|image| self.image(image.value));
         builder.entrypoint = file.entrypoint;
         builder.disk_mib =

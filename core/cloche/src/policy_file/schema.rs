@@ -79,8 +79,21 @@ pub struct File {
     /// Each is `[ADDRESS:]HOSTPORT:GUESTPORT`.
     #[schemars(with = "Option<Vec<Scalar>>")]
     pub ports: List<String>,
-    #[schemars(skip)]
-    pub from: Value<IgnoredAny>,
+    /// A snapshot to start from. It brings settings of its own, to which these add.
+    pub from: Option<String>,
+    /// A detached sandbox's name.
+    pub name: Option<String>,
+    /// A detached sandbox's labels.
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
+    pub labels: Option<BTreeMap<String, String>>,
+    /// Stops a detached sandbox once nothing has run for this long.
+    #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
+    pub idle_timeout: Value<String>,
+    /// Stops a detached sandbox this long after each start.
+    #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
+    pub max_age: Value<String>,
 }
 
 /// The folder that the guest works in, at the same path.

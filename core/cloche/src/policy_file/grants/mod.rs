@@ -68,6 +68,11 @@ impl PolicyFile {
     pub fn compare(old: &Self, new: &Self) -> Result<Vec<Gain>> {
         let (old, new) = (&old.builder, &new.builder);
         let mut gains = Grants::expanded(new)?.beyond(&Grants::expanded(old)?)?;
+        if let Some(name) = &new.snapshot {
+            let text =
+                format!("the snapshot {} brings rules, secrets and mounts that no file shows", quoted(name));
+            gains.push(Gain { is_certain: false, ..Gain::new(GainKind::Setting, text) });
+        }
         let steps = |task: &SandboxBuilder| {
             let reachable = |step: &crate::SetupStep| Reachable::expanded(&step.sandbox(task).network);
             task.setup.iter().map(reachable).collect::<Result<Vec<_>>>()
@@ -148,13 +153,15 @@ impl Grants {
     }
 
     pub fn ports_beyond(&self, old: &[PublishedPort]) -> impl Iterator<Item = Gain> {
-        self.ports.iter().filter(|port| !old.contains(port)).map(|PublishedPort { host, guest }| {
-            Gain::new(GainKind::Setting, format!("the guest's port {guest} is published at {host}"))
-        })
+        self.ports.iter().filter(|port| !old.contains(port)).map(Gain::of_port)
     }
 }
 
 impl Gain {
+    pub(super) fn of_port(PublishedPort { host, guest }: &PublishedPort) -> Self {
+        Self::new(GainKind::Setting, format!("the guest's port {guest} is published at {host}"))
+    }
+
     fn new(kind: GainKind, text: String) -> Self {
         Self { kind, text, request: None, is_certain: true }
     }
