@@ -47,7 +47,7 @@ lint: setup-test build
 	test -z "$$(gofmt -l tests)" && go vet tests/gateway/programs/fetch.go
 	shellcheck $(SCRIPTS)
 	$(PACKAGE) --quiet --offline --allow-dirty --no-verify
-	if actionlint=$$(PATH="$$PATH:$(TOOLS)/conda/bin" command -v actionlint); then "$$actionlint"; \
+	if actionlint=$$(PATH="$$PATH:$(TOOLS)/conda/bin" command -v actionlint); then "$$actionlint" .github/workflows/*; \
 	else echo "skipped actionlint: it is not on PATH, and there is no micromamba to install it"; fi
 
 bench: setup-bench build

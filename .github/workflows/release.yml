@@ -18,6 +18,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The installs from git clone this checkout, which must not be shallow.
+          fetch-depth: 0
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
         run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid --package cloche-cli | sed 's/.*[@#]//')"

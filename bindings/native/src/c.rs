@@ -42,6 +42,7 @@ extern "C" fn cloche_version() -> Span {
 
 /// Gives null after a panic.
 #[unsafe(no_mangle)]
+#[expect(clippy::redundant_allocation, reason = "the other functions borrow the `Arc`")]
 unsafe extern "C" fn cloche_start(
     name: Span,
     target: Span,
