@@ -263,6 +263,17 @@ cases:
       - { <<: *whoami, gives: { stdout: "200" } }
       - { call: sandbox.exec, with: [[printenv, KEY]], gives: { stdout: { contains: mari } } }
 
+  - name: the long form of a rule
+    steps:
+      - { call: create, options: { <<: *network, allow: ["{rule: 'api.test:$API_PORT', limit: {requests: 1}}"] } }
+      - { <<: *whoami, gives: { stdout: "401" } }
+      - { <<: *whoami, gives: { stdout: "403" } }
+      - { call: sandbox.revoke, with: ["api.test:$API_PORT"] }
+      - { call: sandbox.allow, with: ['{"rule": "api.test:$API_PORT", "graphql": {}}'] }
+      - { <<: *whoami, gives: { stdout: "403" } }
+      - { call: sandbox.denials, gives: [{ reason: budget_spent }, { reason: protocol_rule }] }
+      - { call: sandbox.allow, with: ["{rule: api.test, git: {push: [main]}}"], fails: { code: invalid_rule } }
+
   - name: policy files
     files:
       policy.yaml: "env: { FROM: file }\nnetwork: { allow: ['GET api.test/v1/**'] }\n"

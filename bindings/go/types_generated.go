@@ -9,7 +9,8 @@ const Version = "0.1.0"
 
 // Options: The options of [Create]. One with its zero value is not set.
 type Options struct {
-	// Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`.
+	// Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`; or the long form, as a
+	// line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
 	Allow []string `json:"allow,omitempty"`
 
 	// By default a VM has 1, and the process engine no limit.
@@ -347,7 +348,8 @@ type SnapshotsImportOptions struct {
 
 // PoolCreateOptions: The options of [CreatePool]. One with its zero value is not set.
 type PoolCreateOptions struct {
-	// Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`.
+	// Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`; or the long form, as a
+	// line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
 	Allow []string `json:"allow,omitempty"`
 
 	// By default a VM has 1, and the process engine no limit.
@@ -1292,6 +1294,10 @@ const (
 	ReasonUnmaskableResponse Reason = "unmaskable_response"
 
 	ReasonLimitReached Reason = "limit_reached"
+
+	ReasonProtocolRule Reason = "protocol_rule"
+
+	ReasonBudgetSpent Reason = "budget_spent"
 )
 
 // ChangeKind: What happened to a path.

@@ -51,6 +51,14 @@ fn compare_names_each_kind_of_gain_and_finds_none_the_other_way() {
             "{}",
             "{ pass_env: [KEY], ports: ['0.0.0.0:8080:80'], engine: process, log: other/log, image: ./other }",
         ),
+        (
+            "network: { allow: [{ rule: a.test/r.git, git: { push: [refs/heads/agent/*] } }, { rule: b.test/mcp, mcp: {} }] }",
+            "network: { allow: [{ rule: a.test/r.git, git: { push: [refs/heads/*] } }, { rule: b.test/mcp, mcp: { tools: [echo] } }] }",
+        ),
+        (
+            "network: { allow: [{ rule: a.test/*, limit: { requests: 1, per: 1s } }, { rule: b.test/, limit: { upload: 1M } }] }",
+            "network: { allow: [{ rule: a.test/*, limit: { requests: 60, per: 1m } }, b.test/] }",
+        ),
         ("{}", "network: { upstream_ca: [ca.pem], no_proxy: [a.test] }"),
         (
             "setup: [{ run: make }]",
@@ -81,10 +89,11 @@ fn compare_names_each_kind_of_gain_and_finds_none_the_other_way() {
 fn check_confirms_the_examples_and_what_is_undecided_is_more() {
     let folder = project();
     let old = "network: { allow: ['*.a.test', 'GET b.test:8443/**'], deny: ['b.test/*/keys'] }";
-    let new = "network: { allow: ['**.a.test', 'GET b.test:8443/v1/*', 'WEBSOCKET b.test:8443', '[2600::/16]:22'] }";
+    let new = "network: { allow: ['**.a.test', 'GET b.test:8443/v1/*', 'WEBSOCKET b.test:8443', '[2600::/16]:22', \
+        { rule: c.test, git: {} }, { rule: c.test, graphql: {} }, { rule: c.test, mcp: { methods: [] } }] }";
     let (code, said) = compare(&folder, old, new, &["--json"]);
     let gains: Vec<Value> = serde_json::from_str(&said).unwrap();
-    assert_eq!((code, gains.len()), (1, 4), "{said}");
+    assert_eq!((code, gains.len()), (1, 7), "{said}");
     for request in gains.iter().map(|gain| gain["request"].as_str().unwrap()) {
         let check = |file| in_folder(&folder, &["policy", "check", file, request]).0;
         assert_eq!([check("old.yaml"), check("new.yaml")], [1, 0], "{request}");
@@ -103,7 +112,14 @@ fn validate_warns_and_still_passes() {
     let expected =
         ["`GET a.test/v1/**` has no effect", "public suffix `github.io`", "domain `amazonaws.com`"];
     assert!(stderr.lines().count() == 3 && expected.iter().all(|words| stderr.contains(words)), "{stderr}");
-    assert_eq!(validate("network: { allow: [a.test, '*.a.test'], deny: ['*.github.io'] }").2, "");
+    assert!(validate("network: { allow: [{ rule: a.test, mcp: {} }] }").2.contains("has no path"));
+    assert_eq!(
+        validate(
+            "network: { allow: [a.test, '*.a.test', { rule: b.test/mcp, mcp: {} }], deny: ['*.github.io'] }"
+        )
+        .2,
+        ""
+    );
 }
 
 #[test]
@@ -123,6 +139,7 @@ fn the_published_schema_is_current_and_agrees_with_the_reader() {
         json!({"timeout": null}),
         json!({"network": {"allow": "a.test"}}),
         json!({"network": {"allow": [{"rul": "a.test"}]}}),
+        json!({"network": {"allow": [{"rule": "a.test", "graphql": {"operations": ["read"]}}]}}),
         json!({"workspace": {"mode": "ro"}}),
         json!({"secrets": {"T": {"hosts": ["a.test"], "in": ["cookies"]}}}),
     ];

@@ -55,6 +55,21 @@ async fn a_connection_that_passes_through_is_closed_by_what_would_now_stop_or_re
 }
 
 #[tokio::test]
+async fn a_stream_is_cut_when_a_change_puts_it_under_a_count_of_bytes() {
+    for (limit, is_cut) in [("requests: 1", false), ("upload: 1M", true)] {
+        let site = Site::new("api.test");
+        let _server = Daemon::python(&site, 443, include_str!("programs/slow_server.py"));
+        let sandbox = boot(site.known_to(Sandbox::builder()).allow("GET api.test")).await;
+        let mut kept = Kept::open(&sandbox).await;
+        assert_eq!([kept.ask("/events").await, kept.ask("read").await], ["200", "9"]);
+        sandbox.allow(format!("{{rule: api.test, limit: {{{limit}}}}}")).await.unwrap();
+        sandbox.revoke("GET api.test").await.unwrap();
+        assert_eq!(statuses(&sandbox, "https://api.test/next").await, "204");
+        assert_eq!(kept.ask("read").await, if is_cut { "closed" } else { "10" });
+    }
+}
+
+#[tokio::test]
 async fn an_inspected_connection_meets_each_change_at_its_next_request() {
     let server = Server::start("api.test", 443);
     let sandbox = boot(with_token_for(&server).allow("GET api.test/a")).await;

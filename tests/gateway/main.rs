@@ -14,6 +14,7 @@ mod secrets;
 mod store;
 mod suggest;
 mod table;
+mod terms;
 
 use cloche::{Command, Sandbox, SandboxBuilder, Secret};
 use cloche_tests::{Site, TOKEN};

@@ -164,3 +164,20 @@ fn a_file_describes_it_and_the_ceiling_binds_each_start_and_each_port() {
         cloche policy compare from.yaml from.yaml >/dev/null; echo $?; cloche policy check from.yaml api.test:443 2>/dev/null; echo $?";
     assert_eq!(Home::default().script(script), "dev\n1\n127.0.0.1\nport 81\n1\n1\nwithin\n1\n2\n");
 }
+
+#[test]
+fn a_rules_long_form_is_kept_and_stays_revoked() {
+    let (home, server) = (Home::default(), cloche_tests::Server::start("api.test", 443));
+    let once = |path| format!("{{rule: api.test/{path}, limit: {{requests: 1}}}}");
+    home.ok(&format!("create --name dev {}", server.flags().join(" ")), &["--allow", &once("a")]);
+    home.ok("allow dev", &[&once("b"), &once("c")]);
+    home.ok("revoke dev api.test/a", &[&once("c")]);
+    assert_eq!(home.json("inspect dev")["allow"], serde_json::json!([once("b")]));
+    let ask = "curl -s -w '%{http_code} ' -o /dev/null 'https://api.test/{a,b,b,c}'";
+    assert_eq!(home.sh("dev", ask), "403 200 403 403 ");
+    home.ok("snapshot create dev snap --disk-only", &[]);
+    home.ok("stop dev", &[]);
+    home.ok("start dev", &[]);
+    assert_eq!(home.sh("dev", ask), "403 200 403 403 ");
+    assert_eq!(home.ok("run --from snap", &["--allow", &once("a"), "sh", "-c", ask]), "200 200 403 403 ");
+}

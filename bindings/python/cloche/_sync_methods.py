@@ -65,7 +65,8 @@ class SandboxMethods(Caller):
     ) -> Sandbox:
         """Checks the options, boots the guest, and returns once it can run commands.
 
-        :param allow: Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`.
+        :param allow: Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`;
+            or the long form, as a line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
 
         :param cpus: By default a VM has 1, and the process engine no limit.
 
@@ -1195,7 +1196,8 @@ class PoolMethods(Caller):
 
         :param size: How many sandboxes it keeps warm.
 
-        :param allow: Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`.
+        :param allow: Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`;
+            or the long form, as a line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
 
         :param cpus: By default a VM has 1, and the process engine no limit.
 

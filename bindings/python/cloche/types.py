@@ -120,6 +120,8 @@ Reason = Literal[
     "unsupported_protocol",
     "unmaskable_response",
     "limit_reached",
+    "protocol_rule",
+    "budget_spent",
 ]
 """A stable code for a decision. All but the first are denials."""
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cloche_policy::{Name, Policy, Rule};
 use cloche_protocol::gateway::{GatewaySpec, PublishedPort, UpstreamCa};
 
-use crate::policy_file::MachinePolicy;
+use crate::policy_file::{MachinePolicy, rules};
 use crate::presets::{self, Preset};
 use crate::programs::Reach;
 use crate::proxy::{self, ProxyUrl};
@@ -76,7 +76,11 @@ pub fn proxy_notice(gateway: &GatewaySpec) -> Option<String> {
 }
 
 pub fn allow_rule(text: &str) -> Result<Rule> {
-    Ok(text.parse::<Rule>()?.into_allow()?)
+    Ok(rules::parse(text)?.into_allow()?)
+}
+
+pub fn deny_rule(text: &str) -> Result<Rule> {
+    rules::into_deny(rules::parse(text)?)
 }
 
 /// Reads `[ADDRESS:]HOSTPORT:GUESTPORT`, or one port for both.
@@ -108,7 +112,7 @@ fn add_rules(
     resolve: &[(String, IpAddr)],
 ) -> Result<()> {
     policy.allow.extend(allow.iter().map(|rule| allow_rule(rule)).collect::<Result<Vec<_>>>()?);
-    policy.deny.extend(deny.iter().map(|rule| rule.parse()).collect::<Result<Vec<Rule>, _>>()?);
+    policy.deny.extend(deny.iter().map(|rule| deny_rule(rule)).collect::<Result<Vec<_>>>()?);
     for (name, address) in resolve {
         let name = Name::from_unicode(name).map_err(|error| {
             invalid(

@@ -22,6 +22,26 @@ pub fn parse_mebibytes(text: &str) -> Result<u32> {
         })
 }
 
+/// Reads `500B`, `64K`, `10M` or `1GiB` as bytes. Every unit is a power of 1,024.
+pub fn parse_bytes(text: &str) -> Result<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim().to_ascii_lowercase().as_str() {
+        "b" => Some(0),
+        "k" | "kb" | "ki" | "kib" => Some(10),
+        "m" | "mb" | "mi" | "mib" => Some(20),
+        "g" | "gb" | "gi" | "gib" => Some(30),
+        _ => None,
+    };
+    number
+        .parse::<u64>()
+        .ok()
+        .zip(shift)
+        .and_then(|(number, shift)| number.checked_mul(1 << shift))
+        .ok_or_else(|| {
+            invalid(format!("{} is not a size", quoted(text)), "give a whole number and a unit: `64K`, `10M`")
+        })
+}
+
 /// Reads `30s`, `1.5s`, `10m` or `1h 30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());

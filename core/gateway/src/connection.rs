@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use cloche_policy::{Denial, Host, Permit, Reason, Scrutiny, Traffic};
+use cloche_policy::{Denial, Host, Permit, Reason, Scrutiny};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::time::Instant;
 
 use crate::Gateway;
 use crate::http::{self, Client, Version};
@@ -43,7 +44,7 @@ async fn open(
     host: &Host,
     port: u16,
 ) -> Result<(Permit, Way, Upstream), Option<Denial>> {
-    let permit = gateway.state().policy.decide(host, port, Traffic::Dial)?;
+    let permit = gateway.state().permit(host, port)?;
     let attempt = Attempt(gateway, Some(&permit));
     let reached = async {
         let way = Way::find(gateway, &permit).await?;
@@ -82,13 +83,17 @@ impl Drop for Attempt<'_> {
 async fn revoked(visit: &Visit) -> Denial {
     let mut states = visit.gateway.state.subscribe();
     loop {
-        let state = states.borrow_and_update().clone();
+        let (state, now) = (states.borrow_and_update().clone(), Instant::now());
         if let Err(denial) = visit.check(&state) {
             return denial;
         }
+        let expiry = state.meters.next_expiry(now);
         drop(state);
         // The visit holds the sender, so this cannot fail.
-        let _ = states.changed().await;
+        match expiry {
+            Some(expiry) => drop(tokio::time::timeout_at(expiry, states.changed()).await),
+            None => drop(states.changed().await),
+        }
     }
 }
 

@@ -40,6 +40,7 @@ struct State {
 }
 
 /// What is known of an HTTP request.
+#[derive(Clone)]
 pub struct RequestFacts {
     pub method: String,
     pub path: String,

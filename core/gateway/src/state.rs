@@ -1,16 +1,18 @@
 //! The rules and the secrets, which the owner may change while the guest runs.
 
-use cloche_policy::{Permit, Policy, Rule, Scrutiny};
+use cloche_policy::{Denial, Host, Permit, Policy, Rule, Scrutiny, Traffic};
 use cloche_protocol::gateway::Change;
 use cloche_protocol::secret::SecretSpec;
 use cloche_protocol::{Error, ErrorCode};
 
+use crate::meters::Meters;
 use crate::secrets::Secrets;
 
 #[derive(Clone)]
 pub struct State {
     pub policy: Policy,
     pub secrets: Secrets,
+    pub meters: Meters,
     /// The allow rules that only secrets asked for.
     implied: Vec<Rule>,
 }
@@ -20,7 +22,16 @@ impl State {
         let implied = policy.allow_secret_hosts(specs.iter().flat_map(|spec| &spec.terms.allows));
         let mut secrets = Secrets::default();
         specs.into_iter().try_for_each(|spec| secrets.add(spec))?;
-        Ok(Self { policy, secrets, implied })
+        let mut meters = Meters::default();
+        meters.follow(&policy);
+        Ok(Self { policy, secrets, meters, implied })
+    }
+
+    /// Decides on a dial. A name is not even looked up once all its rules are spent.
+    pub fn permit(&self, host: &Host, port: u16) -> Result<Permit, Denial> {
+        let permit = self.policy.decide(host, port, Traffic::Dial)?;
+        let budgets = self.meters.of(self.policy.only_limited_rules(&permit));
+        budgets.check_any().map(|()| permit).map_err(|spent| spent.at(host, port))
     }
 
     pub fn scrutiny(&self, permit: &Permit) -> Scrutiny {
@@ -35,6 +46,7 @@ impl State {
     pub fn apply(&mut self, change: Change) -> Result<(), Error> {
         let may_widen = matches!(change, Change::Allow(_) | Change::Revoke(_) | Change::AddSecret(_));
         self.change(change)?;
+        self.meters.follow(&self.policy);
         if may_widen { self.check_ceiling() } else { Ok(()) }
     }
 
@@ -48,6 +60,7 @@ impl State {
             let may_fail = matches!(change, Change::Revoke(_));
             self.change(change).or_else(|error| if may_fail { Ok(()) } else { Err(error) })?;
         }
+        self.meters.follow(&self.policy);
         self.check_ceiling()
     }
 
@@ -93,7 +106,7 @@ impl State {
 
     fn revoke(&mut self, rule: &Rule) -> Result<(), Error> {
         let Policy { allow, deny, machine_deny, .. } = &mut self.policy;
-        if !allow.iter().chain(&*deny).any(|known| known.means(rule)) {
+        if !allow.iter().chain(&*deny).any(|known| known.is_named_by(rule)) {
             let (message, hint) = match machine_deny.iter().any(|known| known.means(rule)) {
                 true => (format!("`{rule}` is a machine-wide deny"), "no sandbox can lift it"),
                 false => (
@@ -104,7 +117,7 @@ impl State {
             return Err(Error::new(ErrorCode::InvalidRule, message, hint));
         }
         for rules in [&mut **allow, &mut **deny, &mut self.implied] {
-            rules.retain(|known| !known.means(rule));
+            rules.retain(|known| !known.is_named_by(rule));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use cloche_policy::{Denial, Host, Permit, Reason, Request, Scrutiny, Traffic};
+use cloche_policy::{Denial, Host, Permit, Reason, Request, Rule, Scrutiny, Traffic};
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
 use crate::log::{RequestFacts, Unlogged};
@@ -30,6 +30,9 @@ pub struct InFlight {
     pub request: Request,
     pub secrets: Vec<String>,
     pub is_masked: bool,
+    /// The limited rules that it was charged to.
+    pub charged: Vec<Rule>,
+    pub _room: Option<OwnedSemaphorePermit>,
 }
 
 /// Keeps an exchange subject to changes of the rules, until it is dropped.
@@ -98,7 +101,8 @@ impl Visit {
             self.opaque_permit(state)?;
         }
         for exchange in lock(&self.exchanges).values() {
-            state.policy.decide(host, port, Traffic::Request(&exchange.request))?;
+            let permit = state.policy.decide(host, port, Traffic::Request(&exchange.request))?;
+            self.check_budgets(state, &permit, &exchange.charged)?;
             if let Some(name) = exchange.secrets.iter().find(|name| !state.secrets.has(name)) {
                 return Err(self.denial(Reason::SecretUnavailable, format_args!("{name} was removed")));
             }
@@ -107,6 +111,16 @@ impl Visit {
             }
         }
         Ok(())
+    }
+
+    /// Fails if a request's rule has expired, or now counts bytes that nobody is counting.
+    pub fn check_budgets(&self, state: &State, permit: &Permit, charged: &[Rule]) -> Result<(), Denial> {
+        let counts_bytes = |rule: &&Rule| rule.limit().is_some_and(|limit| limit.upload.is_some());
+        if let Some(rule) = permit.budgets().iter().filter(counts_bytes).find(|rule| !charged.contains(rule))
+        {
+            return Err(self.denial(Reason::BudgetSpent, format_args!("it began before {rule}")));
+        }
+        state.meters.of(permit.budgets()).check_time().map_err(|spent| spent.at(self.host(), self.port()))
     }
 
     pub fn allow(&self, permit: &Permit, request: Option<&RequestFacts>) -> Result<(), Unlogged> {

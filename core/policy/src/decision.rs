@@ -29,6 +29,8 @@ pub enum Reason {
     UnsupportedProtocol,
     UnmaskableResponse,
     LimitReached,
+    ProtocolRule,
+    BudgetSpent,
 }
 
 /// Something that the gateway refused. All its text is safe to print.
@@ -76,7 +78,8 @@ impl Denial {
         Self { missing_rules: missing_rules.into(), ..Self::new(Reason::NoMatchingRule, host, port) }
     }
 
-    pub(crate) fn of(self, request: &Request) -> Self {
+    /// Says which request it was.
+    pub fn of(self, request: &Request) -> Self {
         let (method, path) = (request.listed_as().as_bytes(), request.path().as_bytes());
         Self { request: Some(format!("{} {}", printable(method, 32), printable(path, 200))), ..self }
     }
@@ -138,6 +141,8 @@ impl fmt::Display for Denial {
             Reason::UnsupportedProtocol => "the gateway does not carry this protocol",
             Reason::UnmaskableResponse => "the reply could not be checked for an echo of the secret",
             Reason::LimitReached => "the sandbox is at a limit of the gateway",
+            Reason::ProtocolRule => "it is not what its rule allows in that protocol",
+            Reason::BudgetSpent => "a rule's limit is used up",
         };
         write!(f, ": {why}")?;
         match self.detail.as_ref().or(self.rule.as_ref()) {

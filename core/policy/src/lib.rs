@@ -11,6 +11,7 @@ mod request;
 mod rule;
 mod rules;
 mod special;
+mod terms;
 mod text;
 
 pub use compare::{Example, Excess, Proviso, Shadow, compare};
@@ -20,4 +21,5 @@ pub use policy::{Permit, Policy, Route, Scrutiny, Traffic};
 pub use request::{Carried, Request};
 pub use rule::{Rule, RuleError, SecretHost};
 pub use rules::Rules;
+pub use terms::{Action, Git, Graphql, Limit, Mcp, Names, Operation, Protocol, Terms};
 pub use text::printable;

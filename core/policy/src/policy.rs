@@ -1,6 +1,6 @@
 //! `decide()`, and the values that prove it was asked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::path::Reading;
 use crate::rules::Matching;
-use crate::{Denial, Excess, Host, Name, Reason, Request, Rule, Rules, SecretHost, compare, special};
+use crate::{
+    Action, Denial, Excess, Host, Name, Protocol, Reason, Request, Rule, Rules, SecretHost, compare, special,
+};
 
 /// What a sandbox may reach. The default allows nothing.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -53,6 +55,7 @@ pub struct Permit {
     host: Host,
     port: u16,
     rule: Rule,
+    budgets: Vec<Rule>,
 }
 
 /// Addresses that passed the guard. Only [`Policy::route`] makes one, and nothing else is dialled.
@@ -69,6 +72,7 @@ impl Policy {
         let allowing = self.allowing(host, port)?;
         let whole_host = allowing.whole();
         let denial = |reason| Denial::new(reason, host, port);
+        let mut budgets = Vec::new();
         let rule = match (traffic, whole_host, denying.iter().find_map(Matching::first)) {
             (Traffic::Dial, ..) => {
                 whole_host.or(allowing.first()).ok_or_else(|| denial(Reason::NoMatchingRule))?
@@ -85,10 +89,41 @@ impl Policy {
                 return Err(denial(Reason::NoMatchingRule).because("only HTTP requests are allowed there"));
             }
             (Traffic::Request(request), ..) => self
-                .request_rule(request, &allowing, &denying, host, port)
+                .request_rule(request, &allowing, &denying, (host, port), &mut budgets)
                 .map_err(|denial| denial.of(request))?,
         };
-        Ok(Permit { host: host.clone(), port, rule: rule.clone() })
+        Ok(Permit {
+            host: host.clone(),
+            port,
+            rule: rule.clone(),
+            budgets: budgets.into_iter().cloned().collect(),
+        })
+    }
+
+    /// One rule's protocol for each in which a request must be read before it can be decided.
+    pub fn protocols(&self, host: &Host, port: u16, request: &Request) -> Vec<Protocol> {
+        let mut protocols: Vec<_> =
+            self.reading(host, port, request).iter().filter_map(|rule| rule.protocol()).collect();
+        let mut kinds = HashSet::new();
+        protocols.retain(|protocol| kinds.insert(std::mem::discriminant(*protocol)));
+        protocols.into_iter().cloned().collect()
+    }
+
+    /// Whether a list of tools that answers this request may show one.
+    pub fn offers_tool(&self, Permit { host, port, .. }: &Permit, request: &Request, tool: &str) -> bool {
+        let call = Action::McpTool(tool.into());
+        self.reading(host, *port, request)
+            .iter()
+            .filter_map(|rule| rule.protocol())
+            .any(|mcp| mcp.permits(&call))
+    }
+
+    /// The rules of a permitted host, if every one has a limit; or else none.
+    pub fn only_limited_rules(&self, Permit { host, port, .. }: &Permit) -> Vec<&Rule> {
+        let allowing = self.allowing(host, *port).ok();
+        allowing
+            .and_then(|rules| rules.all().map(|rule| rule.limit().map(|_| rule)).collect())
+            .unwrap_or_default()
     }
 
     /// Whether requests to a permitted host are read.
@@ -236,19 +271,30 @@ impl Policy {
         if rules.first().is_none() { Err(Denial::new(reason, host, port)) } else { Ok(rules) }
     }
 
+    /// The rules whose protocol has a say in a request.
+    fn reading(&self, host: &Host, port: u16, request: &Request) -> Vec<&Rule> {
+        let (Ok(allowing), Ok(readings)) = (self.allowing(host, port), request.readings(true)) else {
+            return Vec::new();
+        };
+        let of = |reading| allowing.near(reading).filter(move |rule| rule.reads(request, reading));
+        readings.iter().flat_map(of).collect()
+    }
+
     /// The rule that allows a request as it is written, if every reading of it passes.
     fn request_rule<'a>(
         &self,
         request: &Request,
         allowing: &Matching<'a>,
         denying: &[Matching<'_>],
-        host: &Host,
-        port: u16,
+        (host, port): (&Host, u16),
+        budgets: &mut Vec<&'a Rule>,
     ) -> Result<&'a Rule, Denial> {
         // Another allow rule must never take anything away.
-        let takes_any_path = |rule: &Rule| !rule.has_path() && rule.allows_method(request);
+        let takes_any_path =
+            |rule: &Rule| !rule.has_path() && rule.allows_request(request, &Reading::default());
         let paths_matter = denying.iter().any(Matching::has_path)
-            || (allowing.has_path() && allowing.find(&Reading::default(), takes_any_path).is_none());
+            || ((allowing.has_path() || !request.actions().is_empty())
+                && allowing.find(&Reading::default(), takes_any_path).is_none());
         let readings = request
             .readings(paths_matter)
             .map_err(|(reason, why)| Denial::new(reason, host, port).because(why))?;
@@ -258,9 +304,17 @@ impl Policy {
                 return Err(self.denial_by(rule, host, port));
             }
         }
-        let rule_for = |reading| allowing.find(reading, |rule| rule.allows_request(request, reading));
-        let unmatched: Vec<_> = readings.iter().filter(|reading| rule_for(reading).is_none()).collect();
-        rule_for(&readings[0])
+        let (mut first, mut unmatched) = (None, Vec::new());
+        for reading in &readings {
+            match passing(allowing, request, reading, budgets) {
+                Ok(rule) => first = first.or(Some(rule)),
+                Err(Some(action)) => {
+                    return Err(Denial::new(Reason::ProtocolRule, host, port).because(action));
+                }
+                Err(None) => unmatched.push(reading),
+            }
+        }
+        first
             .filter(|_| unmatched.is_empty())
             .ok_or_else(|| Denial::unmatched(host, port, request, &unmatched))
     }
@@ -278,12 +332,43 @@ impl Permit {
     pub fn rule(&self) -> &Rule {
         &self.rule
     }
+
+    /// The limited rules that the request must be charged to.
+    pub fn budgets(&self) -> &[Rule] {
+        &self.budgets
+    }
 }
 
 impl Route {
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.0
     }
+}
+
+/// A rule that allows one reading of a request, if all that it does passes; else the action that does not.
+/// What no unlimited rule allows is charged to each limited one that does.
+fn passing<'a, 'r>(
+    allowing: &Matching<'a>,
+    request: &'r Request,
+    reading: &Reading,
+    budgets: &mut Vec<&'a Rule>,
+) -> Result<&'a Rule, Option<&'r Action>> {
+    let (mut first, actions) = (None, request.actions());
+    for action in actions.iter().map(Some).chain(actions.is_empty().then_some(None)) {
+        let allows = |rule: &Rule| match action {
+            Some(action) => rule.allows_action(request, reading, action),
+            None => rule.allows_request(request, reading),
+        };
+        let free = allowing.find(reading, |rule| rule.limit().is_none() && allows(rule));
+        let rule = free.or_else(|| allowing.find(reading, allows)).ok_or(action)?;
+        for limited in free.is_none().then(|| allowing.near(reading)).into_iter().flatten() {
+            if allows(limited) && !budgets.contains(&limited) {
+                budgets.push(limited);
+            }
+        }
+        first = first.or(Some(rule));
+    }
+    first.ok_or(None)
 }
 
 fn lies_inside(rule: &Rule, range: IpNet) -> bool {

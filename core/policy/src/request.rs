@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Reason;
 use crate::path::{PathPattern, Reading};
+use crate::{Action, Reason};
 
 /// Stands for an upgrade to WebSocket among a rule's methods.
 pub(crate) const WEBSOCKET: &str = "WEBSOCKET";
@@ -21,6 +21,8 @@ pub struct Request {
     path: String,
     upgrade: Option<Upgrade>,
     overriding: Option<&'static str>,
+    /// Of one protocol. With none, no protocol's rule allows it.
+    actions: Vec<Action>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +49,13 @@ pub enum Carried {
 impl Request {
     /// `path` is without its query. Header names are in lower case.
     pub fn new<'a>(method: &str, path: &str, headers: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Self {
-        let mut request = Self { method: method.into(), path: path.into(), upgrade: None, overriding: None };
+        let mut request = Self {
+            method: method.into(),
+            path: path.into(),
+            upgrade: None,
+            overriding: None,
+            actions: Vec::new(),
+        };
         for (name, value) in headers {
             if name == "upgrade" {
                 let is_websocket = method == "GET" && value.eq_ignore_ascii_case(b"websocket");
@@ -69,6 +77,15 @@ impl Request {
             WEBSOCKET => Self::new("GET", path, [("upgrade", &b"websocket"[..])]),
             _ => Self::new(method, path, []),
         }
+    }
+
+    /// With all that it was found to do.
+    pub fn doing(self, actions: Vec<Action>) -> Self {
+        Self { actions, ..self }
+    }
+
+    pub fn actions(&self) -> &[Action] {
+        &self.actions
     }
 
     pub fn is_websocket(&self) -> bool {

@@ -15,6 +15,14 @@ pub fn printable(bytes: &[u8], limit: usize) -> String {
     shown
 }
 
+/// Printable text as a string in YAML, with quotes only if it needs them.
+pub(crate) fn yaml(text: &str) -> String {
+    let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-./*".contains(&byte))
+        && !text.eq_ignore_ascii_case("null");
+    if is_word { text.into() } else { format!("'{}'", text.replace('\'', "''")) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::printable;

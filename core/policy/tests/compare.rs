@@ -3,7 +3,10 @@
 use std::cell::Cell;
 use std::net::IpAddr;
 
-use cloche_policy::{Excess, Host, Policy, Proviso, Request, Rule, Traffic, compare};
+use cloche_policy::{
+    Excess, Git, Graphql, Host, Limit, Mcp, Names, Operation, Policy, Protocol, Proviso, Request, Rule,
+    Terms, Traffic, compare,
+};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -19,7 +22,7 @@ struct World {
     answers: Vec<IpAddr>,
 }
 
-/// Allow rules, denies after a `!`, and `NAME=ADDRESS`, `mirror:RULE` or `inspect`.
+/// Allow rules with any terms after a `~`, denies after a `!`, and `NAME=ADDRESS`, `mirror:RULE` or `inspect`.
 fn policy(lines: &[impl AsRef<str>]) -> Policy {
     let mut policy = Policy::default();
     for line in lines.iter().map(AsRef::as_ref).filter(|line| !line.is_empty()) {
@@ -32,10 +35,37 @@ fn policy(lines: &[impl AsRef<str>]) -> Policy {
         } else if line == "inspect" {
             policy.inspect = true;
         } else {
-            policy.allow.extend(line.parse::<Rule>().unwrap().into_allow());
+            let (rule, more) = line.split_once('~').unwrap_or((line, ""));
+            policy
+                .allow
+                .extend(rule.parse::<Rule>().unwrap().with_terms(terms(more)).and_then(Rule::into_allow));
         }
     }
     policy
+}
+
+/// Such as `git:REF,REF`, `query:FIELD`, `mcp:TOOL` and a number of requests, with spaces between.
+fn terms(text: &str) -> Terms {
+    let mut terms = Terms::default();
+    for word in text.split_whitespace() {
+        let Some((kind, names)) = word.split_once(':') else {
+            terms.limit = Some(Limit { requests: word.parse().ok(), ..Limit::default() });
+            continue;
+        };
+        let names =
+            Names::try_from(names.split_terminator(',').map(String::from).collect::<Vec<_>>()).unwrap();
+        terms.protocol = Some(match kind {
+            "git" => Protocol::Git(Git { fetch: true, push: names }),
+            "query" => Protocol::Graphql(Graphql { operations: [Operation::Query].into(), fields: names }),
+            "graphql" => Protocol::Graphql(Graphql {
+                operations: [Operation::Query, Operation::Mutation].into(),
+                fields: names,
+            }),
+            "mcp" => Protocol::Mcp(Mcp { tools: names, ..Mcp::default() }),
+            _ => Protocol::Mcp(Mcp { methods: names, tools: Names::default() }),
+        });
+    }
+    terms
 }
 
 fn listed(lines: &str) -> Policy {
@@ -62,7 +92,11 @@ fn is_real(old: &Policy, new: &Policy, Excess { example, proviso, .. }: &Excess)
         let dials = |policy| dialled(policy, host, port, answer).contains(&address);
         allows(new) && dials(new) && !dials(old)
     };
+    let budgets =
+        |policy: &Policy| policy.decide(host, port, traffic).map(|permit| permit.budgets().len()).ok();
     match *proviso {
+        Proviso::Unlimited => budgets(new) == Some(0) && budgets(old) != Some(0),
+        Proviso::WiderLimit => budgets(new) > Some(0) && budgets(old) > Some(0),
         Proviso::None => allows(new) && !allows(old),
         Proviso::DialledAt(address) => only_new_dials(None, Some(address)),
         Proviso::LookedUp => only_new_dials(None, None),
@@ -91,6 +125,25 @@ fn missed(old: &Policy, new: &Policy, world: &World) -> Option<String> {
         let found = world.requests.iter().map(Traffic::Request).chain([Traffic::Opaque]).find(is_more);
         if found.is_some() || dials_more(old, new, host, port, &world.answers) {
             return Some(format!("{host}:{port} {found:?}"));
+        }
+        // An old limit is kept only if one new limit that is as tight is charged for all that it was.
+        for kept in old.allow.iter().filter(|rule| rule.limit().is_some()) {
+            let most = |rule: &Rule| rule.limit().and_then(|limit| limit.requests);
+            let mut keepers: Vec<_> = new
+                .allow
+                .iter()
+                .filter(|rule| most(rule).is_some_and(|own| Some(own) <= most(kept)))
+                .collect();
+            for traffic in world.requests.iter().map(Traffic::Request) {
+                if let Ok(permit) = new.decide(host, port, traffic)
+                    && old.decide(host, port, traffic).is_ok_and(|old| old.budgets().contains(kept))
+                {
+                    keepers.retain(|rule| permit.budgets().contains(rule));
+                    if keepers.is_empty() {
+                        return Some(format!("{kept} is not kept for {traffic:?}"));
+                    }
+                }
+            }
         }
     }
     None
@@ -204,6 +257,69 @@ fn paths_that_servers_differ_on_are_never_wrongly_proved() {
     assert!(undecided < 120, "{undecided}");
 }
 
+fn line_with_terms(limits: &'static str) -> impl Strategy<Value = String> {
+    let protocols = "||git:|git:refs/a|git:refs/a*|git:refs/*|query:*|query:a,b|graphql:a|graphql:a*|mcp:|mcp:a|mcp:*|methods:*|methods:a";
+    (
+        words("||||||!"),
+        words("|||GET |POST "),
+        words("|/a|/a|/*|/**|/a/**|/*/info/refs"),
+        words(protocols),
+        words(limits),
+    )
+        .prop_map(|(deny, methods, path, protocol, limit)| match deny {
+            "" => format!("{methods}a.test{path}~{protocol} {limit}"),
+            _ => format!("!{methods}a.test{path}"),
+        })
+}
+
+fn world_of_actions() -> World {
+    let actions = "|git fetch|git push|git push refs/a|git push refs/ab|git push refs/b|git push refs/a+git push refs/b|git delete refs/a|\
+        graphql query a|graphql query ab|graphql query c|graphql mutation a|graphql mutation ab|graphql query b+graphql mutation a|\
+        mcp|mcp a|mcp b|mcp tools/list|mcp tools/call a|mcp tools/call b|mcp a+mcp tools/call a";
+    let mut requests = Vec::new();
+    for doing in actions.split('|') {
+        let endings = match doing.starts_with("git") {
+            true => &["/info/refs", "/git-upload-pack", "/git-receive-pack"][..],
+            false => &["/", "/info/refs"],
+        };
+        let actions: Vec<_> = doing.split_terminator('+').map(|action| action.parse().unwrap()).collect();
+        for (start, ending) in ["", "/a", "/b", "/a/b", "/a/."]
+            .iter()
+            .flat_map(|start| endings.iter().map(move |ending| (start, ending)))
+        {
+            let request =
+                |method| Request::listed(method, &format!("{start}{ending}")).doing(actions.clone());
+            requests.extend(["GET", "POST", "DELETE"].map(request));
+        }
+    }
+    world_of_paths(requests)
+}
+
+#[test]
+fn protocol_rules_are_compared_exactly() {
+    assert_eq!(agrees_with_brute_force(line_with_terms(""), &world_of_actions(), 600), 0);
+}
+
+#[test]
+fn no_limit_is_wrongly_proved_to_be_kept() {
+    let undecided = agrees_with_brute_force(line_with_terms("|1|2"), &world_of_actions(), 600);
+    assert!(undecided < 60, "{undecided}");
+    let timed = |requests, seconds: Option<u64>| {
+        let limit = Some(Limit {
+            requests: Some(requests),
+            per: seconds.map(std::time::Duration::from_secs),
+            ..Limit::default()
+        });
+        let rule = "a.test".parse::<Rule>().unwrap().with_terms(Terms { limit, protocol: None });
+        Policy { allow: rule.into_iter().collect(), ..Policy::default() }
+    };
+    let is_kept =
+        |(requests, seconds)| compare(&timed(60, Some(60)), &timed(requests, seconds), &[]).is_empty();
+    assert!([(1, Some(1)), (30, Some(59)), (60, Some(3600)), (60, None)].into_iter().all(is_kept));
+    assert!(![(2, Some(1)), (31, Some(59)), (61, Some(3600)), (61, None)].into_iter().any(is_kept));
+    assert_ne!(compare(&timed(60, None), &timed(1, Some(3600)), &[]), []);
+}
+
 #[test]
 fn examples_are_the_plainest_that_there_are() {
     for (old, new, expected) in [
@@ -226,6 +342,26 @@ fn examples_are_the_plainest_that_there_are() {
         ("a.test|a.test=10.0.0.5", "a.test", "`a.test` allows a.test:443 wherever a look-up leads"),
         ("a.test|inspect", "a.test", "`a.test` allows a.test:443 without `inspect`"),
         ("a.test", "a.test|inspect", ""),
+        ("GET,POST a.test/r/**", "a.test/r~git:refs/*", ""),
+        (
+            "a.test/r~git:refs/a*",
+            "a.test/r~git:refs/*",
+            "`{rule: a.test/r, git: {push: [refs/*]}}` allows POST https://a.test/r/git-receive-pack git push refs/x",
+        ),
+        ("a.test~query:*", "POST a.test/q", "`POST a.test/q` allows POST https://a.test/q"),
+        ("a.test~5", "GET a.test/a~query:a 5", ""),
+        ("a.test~5", "GET a.test/a", "`GET a.test/a` allows GET https://a.test/a without a limit"),
+        (
+            "a.test~5",
+            "a.test/a~6",
+            "`{rule: a.test/a, limit: {requests: 6}}` allows GET https://a.test/a under a wider limit",
+        ),
+        (
+            "a.test~5",
+            "a.test/a~5|a.test/b~5",
+            "cannot decide whether `{rule: a.test/a, limit: {requests: 5}}` allows more: it shares requests with other limited rules\n\
+            cannot decide whether `{rule: a.test/b, limit: {requests: 5}}` allows more: it shares requests with other limited rules",
+        ),
         (
             "",
             "GET *.a.test|!GET *.a.test",
@@ -265,6 +401,8 @@ fn rules_that_would_take_too_long_count_as_more() {
 fn a_rule_is_shadowed_only_by_one_that_holds_all_of_it() {
     for (lines, expected) in [
         ("GET a.test/v1/**|a.test", "`GET a.test/v1/**` has no effect: `a.test` allows all of it"),
+        ("a.test/r~git:|a.test", "`{rule: a.test/r, git: {}}` has no effect: `a.test` allows all of it"),
+        ("a.test/a~1|a.test~5|a.test/b", ""),
         ("a.test|A.test.", "`A.test.` has no effect: `a.test` allows all of it"),
         (
             "GET *.a.test/*/b|GET,PUT **.test/**",

@@ -26,7 +26,8 @@ pub struct Options {
     setup: Option<Vec<Short<SetupStep>>>,
     /// By default `CLOCHE_ENGINE`, else `krun` where hardware virtualisation works, else `qemu`.
     engine: Option<Engine>,
-    /// Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`.
+    /// Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`; or the long form,
+    /// as a line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
     allow: Option<Vec<String>>,
     /// Rules that deny, whatever allows.
     deny: Option<Vec<String>>,

@@ -6,7 +6,8 @@ module Cloche
   class Sandbox
     # Checks the options, boots the guest, and returns once it can run commands.
     # @param allow [Array<String>] Rules such as `example.com`, `*.example.com:8443` or `GET
-    #   api.example.com/v1/**`.
+    #   api.example.com/v1/**`; or the long form, as a line of YAML or JSON: `{rule: example.com/app.git,
+    #   git: {}}`.
     # @param cpus [Integer] By default a VM has 1, and the process engine no limit.
     # @param deny [Array<String>] Rules that deny, whatever allows.
     # @param detach [Boolean] Makes it outlive this process, with a disk that outlasts a stop. Closing it
@@ -742,7 +743,8 @@ module Cloche
     # Starts sandboxes with these options, and returns once that many are warm.
     # @param size [Integer] How many sandboxes it keeps warm.
     # @param allow [Array<String>] Rules such as `example.com`, `*.example.com:8443` or `GET
-    #   api.example.com/v1/**`.
+    #   api.example.com/v1/**`; or the long form, as a line of YAML or JSON: `{rule: example.com/app.git,
+    #   git: {}}`.
     # @param cpus [Integer] By default a VM has 1, and the process engine no limit.
     # @param deny [Array<String>] Rules that deny, whatever allows.
     # @param detach [Boolean] Makes it outlive this process, with a disk that outlasts a stop. Closing it

@@ -677,7 +677,7 @@ module Cloche
 
     # @return [:allow_rule, :no_matching_rule, :deny_rule, :invalid_host, :invalid_path, :invalid_request,
     #   :override_header, :name_mismatch, :private_address, :secret_host_mismatch, :secret_unavailable,
-    #   :unsupported_protocol, :unmaskable_response, :limit_reached]
+    #   :unsupported_protocol, :unmaskable_response, :limit_reached, :protocol_rule, :budget_spent]
     def reason = @values[:reason]
 
     # @return [String]
@@ -1305,7 +1305,7 @@ module Cloche
 
     # @return [:allow_rule, :no_matching_rule, :deny_rule, :invalid_host, :invalid_path, :invalid_request,
     #   :override_header, :name_mismatch, :private_address, :secret_host_mismatch, :secret_unavailable,
-    #   :unsupported_protocol, :unmaskable_response, :limit_reached]
+    #   :unsupported_protocol, :unmaskable_response, :limit_reached, :protocol_rule, :budget_spent]
     def reason = @values[:reason]
 
     # @return [:nothing, :websocket, :other_upgrade, :override_header, nil] What a rule would need to

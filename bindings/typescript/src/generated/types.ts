@@ -77,7 +77,9 @@ export type Reason =
   | "secret_unavailable"
   | "unsupported_protocol"
   | "unmaskable_response"
-  | "limit_reached";
+  | "limit_reached"
+  | "protocol_rule"
+  | "budget_spent";
 
 /** What happened to a path. */
 export type ChangeKind =
@@ -206,7 +208,10 @@ export type ErrorCode =
 
 /** The options of `create`. */
 export interface Options extends ProgressOptions {
-  /** Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`. */
+  /**
+   * Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`; or the long form, as a
+   * line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
+   */
   allow?: readonly string[] | undefined;
   /** By default a VM has 1, and the process engine no limit. */
   cpus?: number | undefined;
@@ -488,7 +493,10 @@ export interface SnapshotsImportOptions extends CallOptions {
 
 /** The options of `pool.create`. */
 export interface PoolCreateOptions extends ProgressOptions {
-  /** Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`. */
+  /**
+   * Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`; or the long form, as a
+   * line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
+   */
   allow?: readonly string[] | undefined;
   /** By default a VM has 1, and the process engine no limit. */
   cpus?: number | undefined;

@@ -14,6 +14,7 @@ use super::Detached;
 use crate::command::Defaults;
 use crate::folders::{Mode, Origin};
 use crate::network::{self, Network};
+use crate::policy_file::rules;
 use crate::proxy::ProxyUrl;
 use crate::secret::KeptSecret;
 use crate::{Engine, Error, Mount, Result, SandboxBuilder, Workspace, invalid};
@@ -251,7 +252,15 @@ impl Recipe {
         {
             [&mut self.allow, &mut self.deny]
                 .into_iter()
-                .for_each(|rules| rules.retain(|known| !means_the_same(known, rule)));
+                .for_each(|rules| rules.retain(|known| !Verb::Revoke.replaces(rule, known)));
+        }
+        // Its short form stays revoked, as that may have named wider rules too.
+        if self
+            .rule_changes
+            .iter()
+            .any(|(verb, revoked)| *verb == Verb::Revoke && verb.replaces(revoked, rule))
+        {
+            self.note(Verb::Allow, rule.into());
         }
     }
 
@@ -262,7 +271,7 @@ impl Recipe {
     }
 
     pub fn note(&mut self, verb: Verb, rule: String) {
-        let is_same = |earlier: &String| means_the_same(earlier, &rule);
+        let is_same = |earlier: &String| verb.replaces(&rule, earlier);
         self.rule_changes
             .retain(|(done, earlier)| !(is_same(earlier) && (verb == Verb::Revoke || *done == verb)));
         self.rule_changes.push((verb, rule));
@@ -272,7 +281,7 @@ impl Recipe {
     pub fn rules(&self, verb: Verb) -> Vec<String> {
         let mut rules = if verb == Verb::Allow { &self.allow } else { &self.deny }.clone();
         for (done, rule) in self.rule_changes.iter().filter(|(done, _)| [verb, Verb::Revoke].contains(done)) {
-            rules.retain(|known| !means_the_same(known, rule));
+            rules.retain(|known| !done.replaces(rule, known));
             rules.extend((*done == verb).then(|| rule.clone()));
         }
         rules
@@ -299,9 +308,17 @@ impl Verb {
     pub fn change(self, rule: &str) -> Result<Change> {
         Ok(match self {
             Self::Allow => Change::Allow(network::allow_rule(rule)?),
-            Self::Deny => Change::Deny(rule.parse()?),
-            Self::Revoke => Change::Revoke(rule.parse()?),
+            Self::Deny => Change::Deny(network::deny_rule(rule)?),
+            Self::Revoke => Change::Revoke(rules::parse(rule)?),
         })
+    }
+
+    /// Whether doing this with `rule` puts an end to `known`. To revoke a short form revokes its long ones.
+    fn replaces(self, rule: &str, known: &str) -> bool {
+        match (self, rules::parse(rule), rules::parse(known)) {
+            (Self::Revoke, Ok(rule), Ok(known)) => known.is_named_by(&rule),
+            _ => means_the_same(rule, known),
+        }
     }
 }
 
@@ -324,8 +341,7 @@ impl KeptMount {
 }
 
 fn means_the_same(first: &str, second: &str) -> bool {
-    let parse = str::parse::<cloche_policy::Rule>;
-    parse(first).is_ok_and(|first| parse(second).is_ok_and(|second| first.means(&second)))
+    rules::parse(first).is_ok_and(|first| rules::parse(second).is_ok_and(|second| first.means(&second)))
 }
 
 pub fn absolute(path: &Path) -> Result<PathBuf> {

@@ -16,7 +16,8 @@ pub enum Verdict {
 }
 
 impl PolicyFile {
-    /// Decides on `HOST:PORT` or `METHOD URL`, where the method may be `WEBSOCKET`. No name is looked
+    /// Decides on `HOST:PORT` or `METHOD URL`, where the method may be `WEBSOCKET`, and the URL may be
+    /// followed by what the request does: `git push refs/heads/main`. No name is looked
     /// up, so a name that the gateway finds to have a special address may still be denied there. A
     /// preset asks its client, so this may block.
     pub fn check(&self, request: &str) -> Result<Verdict> {
@@ -29,7 +30,7 @@ impl PolicyFile {
         let (asked, host, port) = split(request.trim()).ok_or_else(|| {
             invalid(
                 format!("{} is not a request", quoted(request)),
-                "write `HOST:PORT`, or `METHOD URL`: `GET https://example.com/`",
+                "write `HOST:PORT`, or `METHOD URL`: `GET https://example.com/`; docs/protocols.md has what may follow the URL",
             )
         })?;
         let policy = self.builder.network.policy(&Reach::default())?.0;
@@ -56,14 +57,17 @@ fn split(request: &str) -> Option<(Option<Request>, &str, u16)> {
     let (asked, authority, default_port) = match request.split_once(' ') {
         None => (None, request, None),
         Some((method, url)) => {
-            let (scheme, rest) = url.trim_start().split_once("://")?;
+            let url = url.trim_start();
+            let (url, action) = url.split_once(' ').map_or((url, None), |(url, action)| (url, Some(action)));
+            let actions = action.map(str::parse).transpose().ok()?.into_iter().collect();
+            let (scheme, rest) = url.split_once("://")?;
             let port = [("http", 80), ("https", 443), ("ws", 80), ("wss", 443)]
                 .into_iter()
                 .find(|(known, _)| scheme.eq_ignore_ascii_case(known))?
                 .1;
             let place = rest.split(['?', '#']).next()?;
             let (authority, path) = place.find('/').map_or((place, "/"), |start| place.split_at(start));
-            let asked = Request::listed(method, path);
+            let asked = Request::listed(method, path).doing(actions);
             method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-').then_some((
                 Some(asked),
                 authority,

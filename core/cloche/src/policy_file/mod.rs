@@ -5,6 +5,7 @@ mod check;
 mod grants;
 mod json_schema;
 mod machine;
+pub(crate) mod rules;
 mod schema;
 mod srt;
 mod suggest;
@@ -16,14 +17,14 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use ceiling::hold_port_to_ceiling;
 pub use check::Verdict;
-use cloche_policy::{Name, Rule, SecretHost};
+use cloche_policy::{Name, SecretHost};
 pub use grants::{Gain, GainKind};
 pub(crate) use machine::MachinePolicy;
 use serde_saphyr::{Location, Spanned};
 pub use srt::{Imported, import_srt};
 pub use suggest::{Suggestion, suggest};
 
-use self::schema::{File, List, LongRule, Map, RuleEntry, SecretEntry, SourceEntry, WorkspaceEntry};
+use self::schema::{File, List, Map, RuleEntry, SecretEntry, SourceEntry, WorkspaceEntry};
 use crate::folders::from_home;
 use crate::network::{self, Network};
 use crate::proxy::{self, ProxyUrl};
@@ -189,8 +190,8 @@ impl<'a> Reading<'a> {
         cas: &Option<Vec<String>>,
     ) -> Result<Network> {
         let mut network = Network {
-            allow: self.each(allow.iter().flatten(), |entry| Ok(rule(entry)?.into_allow()?.into()))?,
-            deny: self.each(deny.iter().flatten(), |entry| Ok(rule(entry)?.into()))?,
+            allow: self.each(allow.iter().flatten(), |entry| Ok(entry.rule()?.into_allow()?.into()))?,
+            deny: self.each(deny.iter().flatten(), |entry| Ok(rules::into_deny(entry.rule()?)?.into()))?,
             upstream_cas: cas.iter().flatten().map(|path| self.resolve(path)).collect(),
             ..Network::default()
         };
@@ -273,15 +274,6 @@ impl<'a> Reading<'a> {
 
     fn resolve(&self, path: &str) -> PathBuf {
         self.folder.join(from_home(path))
-    }
-}
-
-fn rule(RuleEntry(LongRule { rule, graphql, mcp, git, programs, limit }): &RuleEntry) -> Result<Rule> {
-    let conditions =
-        [("graphql", graphql), ("mcp", mcp), ("git", git), ("programs", programs), ("limit", limit)];
-    match conditions.iter().find(|(_, condition)| condition.is_some()) {
-        Some((key, _)) => Err(unsupported(key)),
-        None => Ok(rule.parse()?),
     }
 }
 

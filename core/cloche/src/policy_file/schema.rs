@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cloche_policy::printable;
+use cloche_policy::{Git, Graphql, Mcp, printable};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
@@ -152,25 +152,48 @@ pub struct StepEntry {
 /// A rule, in its short form or its long one.
 pub struct RuleEntry(pub LongRule);
 
+/// An allow rule with at most one of `git`, `graphql` and `mcp`, and perhaps a `limit`. It lets only HTTP through.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LongRule {
     pub rule: String,
     #[serde(default, deserialize_with = "not_blank")]
-    #[schemars(skip)]
-    pub graphql: Value<IgnoredAny>,
+    #[schemars(with = "Graphql")]
+    pub graphql: Value<Graphql>,
     #[serde(default, deserialize_with = "not_blank")]
-    #[schemars(skip)]
-    pub mcp: Value<IgnoredAny>,
+    #[schemars(with = "Mcp")]
+    pub mcp: Value<Mcp>,
     #[serde(default, deserialize_with = "not_blank")]
-    #[schemars(skip)]
-    pub git: Value<IgnoredAny>,
+    #[schemars(with = "Git")]
+    pub git: Value<Git>,
     #[serde(default, deserialize_with = "not_blank")]
     #[schemars(skip)]
     pub programs: Value<IgnoredAny>,
     #[serde(default, deserialize_with = "not_blank")]
-    #[schemars(skip)]
-    pub limit: Value<IgnoredAny>,
+    #[schemars(with = "LimitEntry")]
+    pub limit: Value<LimitEntry>,
+}
+
+/// A budget for the requests that no rule without one allows.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct LimitEntry {
+    /// The most requests, in all or in any period.
+    #[serde(deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
+    pub requests: Value<String>,
+    /// That period, such as `1m`.
+    #[serde(deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
+    pub per: Value<String>,
+    /// The most that is sent in all, such as `64K` or `10M`.
+    #[serde(deserialize_with = "not_blank")]
+    #[schemars(with = "String")]
+    pub upload: Value<String>,
+    /// How long the rule lasts, such as `1h`.
+    #[serde(deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
+    pub expires: Value<String>,
 }
 
 /// A credential that the guest can use but never read.

@@ -1,6 +1,6 @@
 //! What is valid in a policy, and probably not meant.
 
-use cloche_policy::{Name, Policy, Rule};
+use cloche_policy::{Name, Policy, Protocol, Rule};
 
 use super::grants::Grants;
 use super::{MachinePolicy, PolicyFile};
@@ -40,6 +40,7 @@ impl PolicyFile {
             let policy: Policy = own.policy(&Reach::default())?.0;
             warnings.extend(policy.shadows().iter().map(ToString::to_string));
             warnings.extend(policy.allow.iter().filter_map(strangers_under));
+            warnings.extend(policy.allow.iter().filter_map(endpoint_left_open));
         }
         if let Some(ceiling) = MachinePolicy::load()?.ceiling {
             let grants = Grants::new(builder, builder.network.policy(&Reach::default())?.0)?;
@@ -67,6 +68,13 @@ fn strangers_under(rule: &Rule) -> Option<String> {
         None => return None,
     };
     Some(format!("`{rule}` is a wildcard over {what}, where anyone can have a name and receive data"))
+}
+
+fn endpoint_left_open(rule: &Rule) -> Option<String> {
+    let is_open = matches!(rule.protocol()?, Protocol::Graphql(_) | Protocol::Mcp(_)) && !rule.has_path();
+    is_open.then(|| {
+        format!("`{rule}` has no path, so what looks like its protocol reaches every other path too")
+    })
 }
 
 /// Whether a name just below it is registrable, or a suffix itself.

@@ -13,7 +13,7 @@ use super::body::{self, Body, BoxError};
 use super::framing::LastHead;
 use super::request::{self, Outgoing};
 use super::websocket::Tunnel;
-use super::{BUFFER_LIMIT, Client, EXCHANGE_LIMIT, Version, reply};
+use super::{BUFFER_LIMIT, Client, EXCHANGE_LIMIT, Version, metered, protocol, reply};
 use crate::lock;
 use crate::log::RequestFacts;
 use crate::secrets::{Withheld, renew_expired};
@@ -68,7 +68,7 @@ impl Link {
         let Self { visit, client, .. } = self;
         let (gateway, host, port) = (&visit.gateway, visit.host(), visit.port());
         let (mut head, body) = request.map(body::boxed).into_parts();
-        let body = if client.version == Version::Two { body::lingering(body) } else { body };
+        let mut body = if client.version == Version::Two { body::lingering(body) } else { body };
         // hyper stops reading an endless head, but takes a longer one that came in one piece.
         if head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
             > BUFFER_LIMIT
@@ -79,25 +79,57 @@ impl Link {
         request::set_authority(&mut head, host, port)
             .map_err(|why| visit.denial(Reason::NameMismatch, why))?;
         let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-        let asked = cloche_policy::Request::new(head.method.as_str(), head.uri.path(), headers);
+        let mut asked = cloche_policy::Request::new(head.method.as_str(), head.uri.path(), headers);
         facts.carried = asked.carried();
-        let decide = || gateway.state().policy.decide(host, port, Traffic::Request(&asked));
-        *permit = decide()?;
+        let decide = |asked: &_| gateway.state().policy.decide(host, port, Traffic::Request(asked));
+        let by_head = decide(&asked);
+        let is_plainly_allowed = by_head.is_ok();
+        let protocols = match &by_head {
+            Ok(permit) if permit.budgets().is_empty() => Vec::new(),
+            Err(denial) if denial.reason != Reason::NoMatchingRule => Vec::new(),
+            _ => gateway.state().policy.protocols(host, port, &asked),
+        };
+        if protocols.is_empty() {
+            *permit = by_head?;
+        }
         let place = gateway.budget.exchanges.clone().try_acquire_owned();
         let place = place.map_err(|_| {
             visit.denial(Reason::LimitReached, format_args!("{EXCHANGE_LIMIT} requests at once"))
         })?;
+        if !protocols.is_empty() {
+            let actions;
+            (actions, body) = protocol::read_actions(visit, &protocols, &head, body).await?;
+            match actions {
+                Ok(actions) => asked = asked.doing(actions),
+                Err(unread) if !is_plainly_allowed => return Err(protocol::refusal(visit, &asked, unread)),
+                Err(_) => {}
+            }
+            *permit = decide(&asked)?;
+        }
+        // A rule with no protocol allows every tool.
+        let listing = (protocol::may_list_tools(&asked) && !is_plainly_allowed).then(|| asked.clone());
+        if listing.is_some() {
+            protocol::ask_for_a_plain_reply(&mut head);
+        }
+        let (room, charged) = (protocol::room_for(visit, &asked)?, permit.budgets().to_vec());
+        let body = metered::charged(visit, permit, facts, &head, body)?;
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| asked.is_websocket());
         let outgoing = Outgoing::read(self, head, body).await?;
         renew_expired(gateway, host, port).await;
         client.connect(visit).await.map_err(Stop::Unreached)?;
 
         // Nothing waits from here until it is tracked, so no change of the rules can slip between.
-        *permit = decide()?;
+        *permit = decide(&asked)?;
+        visit.check_budgets(&gateway.state(), permit, &charged)?;
         let (request, mut sent) = outgoing.prepare(self, upgrade.is_some())?;
         facts.secrets.clone_from(&sent.secrets);
-        let tracked =
-            InFlight { request: asked, secrets: sent.secrets.clone(), is_masked: sent.mask.is_some() };
+        let tracked = InFlight {
+            request: asked,
+            secrets: sent.secrets.clone(),
+            is_masked: sent.mask.is_some(),
+            charged,
+            _room: room,
+        };
         let ticket = Arc::new(visit.track(tracked, place));
         visit.allow(permit, Some(facts)).map_err(|error| Stop::Broken(error.into()))?;
         let request = request.map(|body| body::keeping(body, ticket.clone()));
@@ -124,7 +156,11 @@ impl Link {
             *lock(&self.tunnel) = Some(Tunnel { guest, server, mask: sent.mask, _ticket: ticket });
             return Ok(response);
         }
-        Ok(reply::relayed(response, sent, visit).await?.map(|body| body::keeping(body, ticket)))
+        let mut response = reply::relayed(response, sent, visit).await?;
+        if let Some(request) = listing {
+            response = protocol::without_denied_tools(visit, request, response)?;
+        }
+        Ok(response.map(|body| body::keeping(body, ticket)))
     }
 }
 

@@ -6,6 +6,8 @@ mod client;
 mod exchange;
 mod framing;
 mod half_close;
+mod metered;
+mod protocol;
 mod range;
 mod reply;
 mod request;
@@ -170,7 +172,7 @@ fn remove_hop_headers(headers: &mut hyper::HeaderMap) {
 }
 
 /// The items of a list header, in lower case.
-fn tokens(headers: &hyper::HeaderMap, name: &str) -> impl Iterator<Item = String> {
+pub fn tokens(headers: &hyper::HeaderMap, name: &str) -> impl Iterator<Item = String> {
     let items =
         headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
     items

@@ -39,6 +39,10 @@ pub enum Proviso {
     IfLeadsTo(IpAddr),
     /// The old policy inspected it.
     Unread,
+    /// The old policy charged it to a limit, and the new one does not.
+    Unlimited,
+    /// The new policy charges it to a limit that is looser in some part.
+    WiderLimit,
     /// No request passes, but the name is looked up and dialled, which is enough to carry data out.
     OnlyDialled,
     /// It was neither proved nor disproved, for this reason. The example is only the host and port.
@@ -62,6 +66,8 @@ impl fmt::Display for Excess {
                 write!(f, "`{rule}` allows {example} even if it leads to {address}")
             }
             Proviso::Unread => write!(f, "`{rule}` allows {example} without `inspect`"),
+            Proviso::Unlimited => write!(f, "`{rule}` allows {example} without a limit"),
+            Proviso::WiderLimit => write!(f, "`{rule}` allows {example} under a wider limit"),
             Proviso::OnlyDialled => write!(f, "`{rule}` has {example} dialled, though no request may follow"),
             Proviso::Undecided(why) => write!(f, "cannot decide whether `{rule}` allows more: {why}"),
         }
@@ -77,6 +83,7 @@ impl fmt::Display for Example {
             80 => write!(f, "{method} http://{host}{path}"),
             443 => write!(f, "{method} https://{host}{path}"),
             _ => write!(f, "{method} https://{host}:{port}{path}"),
-        }
+        }?;
+        request.actions().iter().try_for_each(|action| write!(f, " {action}"))
     }
 }

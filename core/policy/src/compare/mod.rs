@@ -1,9 +1,10 @@
 //! `compare()`: whether one policy allows anything that another does not.
 //!
-//! Hosts, ports and methods fall into finitely many classes, and one of each is tried. Paths are
+//! Hosts, ports, methods and actions fall into finitely many classes, and one of each is tried. Paths are
 //! searched. Every example is confirmed by `decide()` before it is given.
 
 mod excess;
+mod limits;
 mod paths;
 mod requests;
 mod samples;
@@ -51,6 +52,13 @@ struct Place<'a> {
 /// An example for each rule of `new` that allows something that `old` does not. With none, it is
 /// proved that `new` allows nothing more. `own` are this machine's addresses.
 pub fn compare(old: &Policy, new: &Policy, own: &[IpAddr]) -> Vec<Excess> {
+    let mut found = compare_rules(old, new, own);
+    found.extend(limits::compare(old, new, own, &found));
+    found
+}
+
+/// As if no rule had a limit.
+fn compare_rules(old: &Policy, new: &Policy, own: &[IpAddr]) -> Vec<Excess> {
     let Some(first) = new.allow.first() else { return Vec::new() };
     let rules: Vec<_> = [new, old].into_iter().flat_map(Policy::lists).flatten().collect();
     let addresses = samples::addresses(&rules, own);

@@ -4,6 +4,7 @@
 //! the difference. The patterns are run together as an automaton over single readings. If no state
 //! shows a difference there is none; a path that does is a candidate, which `decide()` must confirm.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use super::samples;
@@ -48,11 +49,11 @@ struct Node<'a> {
 }
 
 impl<'a> Automaton<'a> {
-    pub fn new(rules: &[(&'a Rule, u8)], is_decoded: bool) -> Self {
+    pub fn new(patterns: &[(&'a [Segment], u8)], is_decoded: bool) -> Self {
         let (mut nodes, mut named) = (vec![Node::default()], HashSet::new());
-        for (rule, mark) in rules {
+        for (pattern, mark) in patterns {
             let mut at = 0;
-            for segment in segments(rule) {
+            for segment in *pattern {
                 let unused = nodes.len();
                 let node = &mut nodes[at];
                 node.marks_ahead |= mark;
@@ -76,9 +77,9 @@ impl<'a> Automaton<'a> {
         Self { nodes, is_decoded, other: samples::unused(|word| named.contains(word.as_bytes())) }
     }
 
-    /// The shortest confirmed path of `rule`. Each step is added to `steps`.
-    pub fn search(&self, rule: &'a Rule, steps: &mut usize, confirm: impl Fn(&str) -> bool) -> Found {
-        let (pattern, limit) = (segments(rule), *steps + STEP_LIMIT);
+    /// The shortest confirmed path of a pattern. Each step is added to `steps`.
+    pub fn search(&self, pattern: &[Segment], steps: &mut usize, confirm: impl Fn(&str) -> bool) -> Found {
+        let limit = *steps + STEP_LIMIT;
         let mut waiting = VecDeque::from([(0, self.closed([0]), String::new())]);
         let (mut seen, mut found) = (HashSet::new(), Found::Nothing);
         while let Some((position, state, path)) = waiting.pop_front() {
@@ -165,6 +166,16 @@ pub fn has_escapes(rule: &Rule) -> bool {
     segments(rule)
         .iter()
         .any(|segment| matches!(segment, Segment::Literal { written, decoded } if written != decoded))
+}
+
+/// The pattern of a rule's paths, with these segments after its own.
+pub fn pattern<'a>(rule: &'a Rule, ending: &[&str]) -> Cow<'a, [Segment]> {
+    let literal =
+        |word: &&str| Segment::Literal { written: word.as_bytes().into(), decoded: word.as_bytes().into() };
+    match ending {
+        [] => segments(rule).into(),
+        _ => segments(rule).iter().cloned().chain(ending.iter().map(literal)).collect(),
+    }
 }
 
 fn segments(rule: &Rule) -> &[Segment] {

@@ -1,12 +1,14 @@
 //! Compares the requests that two policies allow at one host and port.
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use super::paths::{self, Automaton, Found, NEW_DENIES, OLD_ALLOWS, OLD_DENIES};
 use super::{Comparison, Place, Proviso, STEP_LIMIT, TOO_MUCH_WORK, samples};
+use crate::path::Segment;
 use crate::rules::Matching;
-use crate::{Policy, Request, Rule, Traffic};
+use crate::{Action, Policy, Protocol, Request, Rule, Traffic};
 
 const UNCONFIRMED: Proviso = Proviso::Undecided("servers differ on a path with an escape, `;` or `//` in it");
 /// What adding a rule to an automaton counts as.
@@ -19,9 +21,15 @@ struct Side<'a> {
     deny: Vec<&'a Rule>,
 }
 
-impl<'a> Comparison<'a> {
+/// A request but for its path. One that does several things passes only if each does, so one action is enough.
+#[derive(Clone, Copy)]
+struct Probe<'a> {
+    method: &'a str,
+    action: Option<&'a Action>,
+}
+
+impl Comparison<'_> {
     pub(super) fn try_requests(&mut self, place: Place<'_>) {
-        let (host, port) = (place.permit.host(), place.permit.port());
         let new = matching(self.new, place);
         let old = place.old.and_then(|old| matching(old, place));
         let signature = new.iter().chain(&old).flatten().map(Matching::signature).collect();
@@ -30,66 +38,76 @@ impl<'a> Comparison<'a> {
             return;
         }
         let [new, old] = [new, old].map(|lists| lists.map(Side::of).unwrap_or_default());
-        let is_more = |request: &Request| {
-            let allows = |policy: &Policy| policy.decide(host, port, Traffic::Request(request)).is_ok();
-            allows(self.new) && !place.old.is_some_and(allows)
-        };
-        let mut findings = Vec::new();
-        let mut wanted: HashSet<*const Rule> = HashSet::new();
-        wanted.extend(
-            new.allow.iter().filter(|rule| self.is_news(rule, place.proviso)).map(|rule| &raw const **rule),
-        );
-
-        let methods = samples::methods([&new, &old].into_iter().flat_map(Side::rules));
-        for method in &methods {
-            if self.steps > STEP_LIMIT {
-                break;
-            }
-            self.steps += RULE_STEPS * (new.rules().count() + old.rules().count());
-            let at = |path: &str| Request::listed(method, path);
-            let (new, old) = (new.about(&at("/")), old.about(&at("/")));
-            let kept: HashSet<_> = new.deny.iter().map(|rule| &rule.path).collect();
-            let lifted: Vec<_> = old.deny.iter().filter(|rule| !kept.contains(&rule.path)).copied().collect();
-            let known: HashSet<_> = old.allow.iter().map(|rule| &rule.path).collect();
-            let marked = [(&old.allow, OLD_ALLOWS), (&lifted, OLD_DENIES), (&new.deny, NEW_DENIES)];
-            let marked: Vec<_> =
-                marked.iter().flat_map(|(rules, mark)| rules.iter().map(|rule| (*rule, *mark))).collect();
-            let has_escapes = new.rules().chain(old.rules()).any(paths::has_escapes);
-            let automata = LazyCell::new(|| {
-                let modes = [false].into_iter().chain(has_escapes.then_some(true));
-                modes.map(|is_decoded| Automaton::new(&marked, is_decoded)).collect::<Vec<_>>()
-            });
-
-            for rule in new.allow {
-                if !wanted.contains(&&raw const *rule) || self.steps > STEP_LIMIT {
-                    continue;
+        let rules = || new.rules().chain(old.rules());
+        let (methods, actions) =
+            (samples::methods(rules()), Protocol::samples(rules().filter_map(Rule::protocol)));
+        for action in [None].into_iter().chain(actions.iter().map(Some)) {
+            for method in methods.iter().filter(|method| action.is_none_or(|it| it.ending(method).is_some()))
+            {
+                self.steps += RULE_STEPS * rules().count();
+                if self.steps > STEP_LIMIT {
+                    return;
                 }
-                let (mut path, mut doubt) = (None, None);
-                if !(lifted.is_empty() && known.contains(&rule.path)) {
-                    for automaton in automata.iter() {
-                        match automaton.search(rule, &mut self.steps, |path| is_more(&at(path))) {
-                            Found::Nothing => {}
-                            Found::Path(found) => path = path.or(Some(found)),
-                            Found::Unconfirmed => doubt = Some(UNCONFIRMED),
-                            Found::TooMuchWork => doubt = Some(TOO_MUCH_WORK),
-                        }
-                    }
-                }
-                if let Some(path) = path {
-                    wanted.remove(&&raw const *rule);
-                    findings.push((rule, Some(at(&path)), place.proviso));
-                } else if let Some(doubt) = doubt {
-                    findings.push((rule, None, doubt));
-                }
+                self.try_paths(place, Probe { method, action }, &old, &new);
             }
         }
         // The one kind of path that passes or not by whether any rule looks at it.
-        for rule in new.allow.iter().filter(|rule| !rule.has_path() && wanted.contains(&&raw const ***rule)) {
+        for rule in new.allow.iter().filter(|rule| !rule.has_path() && rule.protocol().is_none()) {
             let mut dotted = methods.iter().map(|method| Request::listed(method, "/./"));
-            let found = dotted.find(|request| rule.allows_method(request) && is_more(request));
-            findings.extend(found.map(|request| (*rule, Some(request), place.proviso)));
+            if self.is_news(rule, place.proviso)
+                && let Some(request) =
+                    dotted.find(|request| rule.allows_method(request) && self.is_more(place, request))
+            {
+                self.note(rule, place, Some(request), place.proviso);
+            }
         }
-        findings.into_iter().for_each(|(rule, request, proviso)| self.note(rule, place, request, proviso));
+    }
+
+    fn try_paths(&mut self, place: Place<'_>, probe: Probe<'_>, old: &Side<'_>, new: &Side<'_>) {
+        let request = probe.at("/");
+        let (allowed, kept) = (old.allowed(&request), new.denied(&request));
+        let known: HashSet<&[Segment]> = allowed.iter().map(|(_, path)| &**path).collect();
+        let is_kept: HashSet<_> = kept.iter().collect();
+        let lifted: Vec<_> =
+            old.denied(&request).into_iter().filter(|path| !is_kept.contains(path)).collect();
+        let automata = LazyCell::new(|| {
+            let marked = (allowed.iter().map(|(_, path)| (&**path, OLD_ALLOWS)))
+                .chain(lifted.iter().map(|path| (&**path, OLD_DENIES)))
+                .chain(kept.iter().map(|path| (&**path, NEW_DENIES)));
+            let marked: Vec<_> = marked.collect();
+            let has_escapes = new.rules().chain(old.rules()).any(paths::has_escapes);
+            let modes = [false].into_iter().chain(has_escapes.then_some(true));
+            modes.map(|is_decoded| Automaton::new(&marked, is_decoded)).collect::<Vec<_>>()
+        });
+        for (rule, pattern) in new.allowed(&request) {
+            // A rule with no protocol is tried with no action, which only such rules allow.
+            let is_its_turn = rule.protocol().is_some() == probe.action.is_some();
+            if !is_its_turn
+                || (lifted.is_empty() && known.contains(&*pattern))
+                || !self.is_news(rule, place.proviso)
+            {
+                continue;
+            }
+            for automaton in automata.iter() {
+                let mut steps = self.steps;
+                if steps > STEP_LIMIT {
+                    return;
+                }
+                match automaton.search(&pattern, &mut steps, |path| self.is_more(place, &probe.at(path))) {
+                    Found::Nothing => {}
+                    Found::Path(path) => self.note(rule, place, Some(probe.at(&path)), place.proviso),
+                    Found::Unconfirmed => self.note(rule, place, None, UNCONFIRMED),
+                    Found::TooMuchWork => self.note(rule, place, None, TOO_MUCH_WORK),
+                }
+                self.steps = steps;
+            }
+        }
+    }
+
+    fn is_more(&self, Place { permit, old, .. }: Place<'_>, request: &Request) -> bool {
+        let allows =
+            |policy: &Policy| policy.decide(permit.host(), permit.port(), Traffic::Request(request)).is_ok();
+        allows(self.new) && !old.is_some_and(allows)
     }
 }
 
@@ -100,17 +118,31 @@ fn matching<'a>(policy: &'a Policy, place: Place<'_>) -> Option<[Matching<'a>; 3
     Some([policy.allowing(host, port).ok()?, machine, own])
 }
 
+impl Probe<'_> {
+    fn at(self, path: &str) -> Request {
+        Request::listed(self.method, path).doing(self.action.cloned().into_iter().collect())
+    }
+}
+
 impl<'a> Side<'a> {
     fn of([allow, machine, own]: [Matching<'a>; 3]) -> Self {
         Self { allow: allow.all().collect(), deny: machine.all().chain(own.all()).collect() }
     }
 
-    /// Those that speak of such a request, whatever its path.
-    fn about(&self, request: &Request) -> Self {
-        Self {
-            allow: self.allow.iter().copied().filter(|rule| rule.allows_method(request)).collect(),
-            deny: self.deny.iter().copied().filter(|rule| rule.denies_method(request)).collect(),
-        }
+    /// The rules that allow such a request somewhere, and where.
+    fn allowed(&self, request: &Request) -> Vec<(&'a Rule, Cow<'a, [Segment]>)> {
+        let with_path = |rule: &&'a Rule| {
+            Some((*rule, paths::pattern(rule, rule.ending_for(request, request.actions().first())?)))
+        };
+        self.allow.iter().filter_map(with_path).collect()
+    }
+
+    fn denied(&self, request: &Request) -> Vec<Cow<'a, [Segment]>> {
+        self.deny
+            .iter()
+            .filter(|rule| rule.denies_method(request))
+            .map(|rule| paths::pattern(rule, &[]))
+            .collect()
     }
 
     fn rules(&self) -> impl Iterator<Item = &'a Rule> {

@@ -67,10 +67,14 @@ pub fn ports(ranges: impl IntoIterator<Item = RangeInclusive<u16>>) -> Vec<u16> 
     [443, 80].into_iter().chain(others.into_iter().filter(|port| !matches!(port, 80 | 443))).collect()
 }
 
-/// Each method that a rule lists, and one that none does. One in lower case is allowed only where
+/// Each method that a rule lists or its protocol uses, and one that none does. One in lower case is allowed only where
 /// that last one is, and denied only where its capitals are, so it shows nothing more.
 pub fn methods<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<String> {
-    let listed: BTreeSet<&str> = rules.flat_map(|rule| rule.methods.iter().flatten()).map(|m| &**m).collect();
+    let mut listed = BTreeSet::new();
+    for rule in rules {
+        listed.extend(rule.methods.iter().flatten().map(String::as_str));
+        listed.extend(rule.protocol().iter().flat_map(|_| ["GET", "POST", "DELETE"]));
+    }
     let usual = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"].map(String::from);
     let made_up = (1..).map(|length| "X".repeat(length));
     let other = usual.into_iter().chain(made_up).find(|method| !listed.contains(&**method));

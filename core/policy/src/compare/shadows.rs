@@ -39,8 +39,10 @@ impl Policy {
         if let Some(by) = denies.find(|deny| is_void(Some(deny)) && !is_void(None)) {
             return Some(Shadow::Denied { rule: rule.clone(), by: by.clone() });
         }
-        let holds =
-            |wide: &Rule, narrow: &Rule| compare(&allows(wide, None), &allows(narrow, None), &[]).is_empty();
+        // A request is charged to every limit that it is under, so none shadows another rule.
+        let holds = |wide: &Rule, narrow: &Rule| {
+            wide.limit().is_none() && compare(&allows(wide, None), &allows(narrow, None), &[]).is_empty()
+        };
         let by = shadowing(rule, self.allow.opening(&host, port).near(&reading), holds)?;
         Some(Shadow::AllowedAlready { rule: rule.clone(), by: by.clone() })
     }
@@ -77,7 +79,7 @@ fn policy(allow: Vec<Rule>, deny: Option<&Rule>) -> Policy {
 }
 
 /// Something that a rule matches, and so must any rule that shadows it.
-fn sample(rule: &Rule) -> Option<(Host, u16, Reading)> {
+pub fn sample(rule: &Rule) -> Option<(Host, u16, Reading)> {
     let host = match &rule.pattern {
         Pattern::Any => "x.example".parse().ok()?,
         Pattern::Exact(name) => Host::Name(name.clone()),

@@ -59,6 +59,11 @@ impl PathPattern {
         Reading { segments: self.0.iter().map(segment).collect(), is_decoded: false }
     }
 
+    pub fn and_below(mut self) -> Self {
+        self.0.push(Segment::Any);
+        self
+    }
+
     pub fn matches(&self, reading: &Reading) -> bool {
         // `reached[n]` tells whether the pattern so far can match the first `n` segments.
         let mut reached = vec![false; reading.segments.len() + 1];
@@ -84,6 +89,13 @@ impl PathPattern {
 }
 
 impl Reading {
+    /// What comes before these last segments, if it ends in them.
+    pub fn before(&self, ending: &[&str]) -> Option<Self> {
+        let (start, end) = self.segments.split_at(self.segments.len().checked_sub(ending.len())?);
+        let ends_so = end.iter().map(Vec::as_slice).eq(ending.iter().map(|word| word.as_bytes()));
+        ends_so.then(|| Self { segments: start.into(), is_decoded: self.is_decoded })
+    }
+
     /// The path as it is written, then as lenient servers read it. Fails with why it is refused outright.
     pub fn all(path: &str) -> Result<Vec<Self>, &'static str> {
         let written = checked(path)?;

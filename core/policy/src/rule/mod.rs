@@ -2,10 +2,12 @@
 
 mod parse;
 mod secret_host;
+mod stored;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 pub use secret_host::SecretHost;
@@ -13,17 +15,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::path::{PathPattern, Reading};
 use crate::request::WEBSOCKET;
-use crate::{Host, Name, Request, printable, special};
+use crate::{Action, Host, Limit, Name, Protocol, Request, Terms, printable, special};
 
 /// One allow or deny rule.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(try_from = "stored::Stored", into = "stored::Stored")]
 pub struct Rule {
+    /// Of the short form.
     pub(crate) text: String,
     pub(crate) methods: Option<BTreeSet<String>>,
     pub(crate) pattern: Pattern,
     pub(crate) ports: Option<RangeInclusive<u16>>,
     pub(crate) path: Option<PathPattern>,
+    pub(crate) terms: Option<Arc<Terms>>,
 }
 
 /// What is wrong with a rule, and what to write instead.
@@ -59,12 +63,42 @@ impl Rule {
         }
     }
 
+    /// Gives an allow rule its long form.
+    pub fn with_terms(self, terms: Terms) -> Result<Self, RuleError> {
+        let refused = |(problem, hint)| RuleError::new(&self.text, problem, hint);
+        terms.check().map_err(refused)?;
+        let counts_bytes = terms.limit.as_ref().is_some_and(|limit| limit.upload.is_some());
+        if self.lists(WEBSOCKET) && (terms.protocol.is_some() || counts_bytes) {
+            let hint = "leave out WEBSOCKET, or give it a rule without a protocol and without `upload`";
+            return Err(refused(("lists WEBSOCKET, whose messages are not read or counted", hint)));
+        }
+        Ok(Self { terms: (terms != Terms::default()).then(|| terms.into()), ..self })
+    }
+
+    pub fn protocol(&self) -> Option<&Protocol> {
+        self.terms.as_ref()?.protocol.as_ref()
+    }
+
+    pub fn limit(&self) -> Option<&Limit> {
+        self.terms.as_ref()?.limit.as_ref()
+    }
+
+    /// Whether `other` means it, or is its short form.
+    pub fn is_named_by(&self, other: &Self) -> bool {
+        self.means(other) || (other.terms.is_none() && self.scope() == other.scope())
+    }
+
     /// Whether two rules differ only in how they are written.
     pub fn means(&self, other: &Self) -> bool {
         self.meaning() == other.meaning()
     }
 
     pub(crate) fn meaning(&self) -> impl Eq + std::hash::Hash {
+        (self.scope(), &self.terms)
+    }
+
+    /// What its short form means.
+    pub(crate) fn scope(&self) -> impl Eq + std::hash::Hash {
         (&self.methods, &self.pattern, &self.ports, &self.path)
     }
 
@@ -77,9 +111,9 @@ impl Rule {
         }
     }
 
-    /// Whether it has a method or a path.
+    /// Whether it has a method, a path or a long form.
     pub fn is_about_requests(&self) -> bool {
-        self.methods.is_some() || self.path.is_some()
+        self.methods.is_some() || self.path.is_some() || self.terms.is_some()
     }
 
     /// Whether it leaves the guest to choose among names.
@@ -116,7 +150,41 @@ impl Rule {
     }
 
     pub(crate) fn allows_request(&self, request: &Request, reading: &Reading) -> bool {
-        self.allows_method(request) && self.fits(reading)
+        self.protocol().is_none() && self.allows_method(request) && self.fits(reading)
+    }
+
+    /// Whether it allows one of the things that a request does.
+    pub(crate) fn allows_action(&self, request: &Request, reading: &Reading, action: &Action) -> bool {
+        match self.ending_for(request, Some(action)) {
+            Some([]) => self.fits(reading),
+            Some(ending) => reading.before(ending).is_some_and(|start| self.fits(&start)),
+            None => false,
+        }
+    }
+
+    /// If it allows the method and the action: what must follow its own path.
+    pub(crate) fn ending_for(
+        &self,
+        request: &Request,
+        action: Option<&Action>,
+    ) -> Option<&'static [&'static str]> {
+        let ending = match self.protocol() {
+            None => &[],
+            Some(protocol) => {
+                action.filter(|action| protocol.permits(action))?.ending(request.listed_as())?
+            }
+        };
+        self.allows_method(request).then_some(ending)
+    }
+
+    /// Whether its protocol would have a say in a request, whatever that does.
+    pub(crate) fn reads(&self, request: &Request, reading: &Reading) -> bool {
+        let fits = match self.protocol() {
+            None => false,
+            Some(Protocol::Git(_)) => self.path.clone().is_none_or(|path| path.and_below().matches(reading)),
+            Some(_) => self.fits(reading),
+        };
+        fits && self.allows_method(request)
     }
 
     pub(crate) fn denies_request(&self, request: &Request, reading: &Reading) -> bool {
@@ -155,7 +223,7 @@ impl Rule {
         self.methods.as_ref().is_some_and(|methods| methods.contains(method))
     }
 
-    pub(crate) fn has_path(&self) -> bool {
+    pub fn has_path(&self) -> bool {
         self.path.is_some()
     }
 
@@ -173,9 +241,13 @@ impl RuleError {
     }
 }
 
+/// The long form is one line of YAML.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        match &self.terms {
+            None => f.write_str(&self.text),
+            Some(terms) => write!(f, "{{rule: {}{terms}}}", crate::text::yaml(&self.text)),
+        }
     }
 }
 
@@ -189,6 +261,6 @@ impl TryFrom<String> for Rule {
 
 impl From<Rule> for String {
     fn from(rule: Rule) -> Self {
-        rule.text
+        rule.to_string()
     }
 }

@@ -56,7 +56,7 @@ fn parse(text: &str) -> Result<Rule, Problem> {
         return Err(problem("has a path, which an address does not take", hint));
     }
     let path = path.map(PathPattern::parse).transpose().map_err(|(why, hint)| problem(why, hint))?;
-    Ok(Rule { text: text.into(), methods, pattern, ports, path })
+    Ok(Rule { text: text.into(), methods, pattern, ports, path, terms: None })
 }
 
 type Problem = (String, String);

@@ -48,6 +48,7 @@ struct Entry {
     port: u16,
     #[serde(default)]
     reason: String,
+    rule: Option<String>,
     method: Option<String>,
     path: Option<String>,
     carried: Option<Carried>,
@@ -104,6 +105,9 @@ impl Log {
         let is_allowed = entry.decision == Ruling::Allow;
         if entry.host.is_empty() && entry.reason == "limit_reached" {
             self.note("some lines were left out of the log");
+        }
+        if is_allowed && entry.rule.as_ref().is_some_and(|rule| rule.starts_with('{')) {
+            self.note("some rules had a protocol or a limit, which the suggested ones lack; add those again");
         }
         if !is_allowed && entry.reason != "no_matching_rule" {
             return Ok(());
