@@ -242,6 +242,28 @@ fn hosts_ports_and_addresses_are_compared_exactly() {
     assert_eq!(agrees_with_brute_force(line, &world_of_hosts(), 1000), 0);
 }
 
+/// With few patterns, most pairs differ in one narrow class or in none.
+#[test]
+fn nested_wildcards_are_compared_exactly() {
+    let line =
+        (words("||!"), words("a.test|b.a.test|*.a.test|**.a.test|*.b.a.test|**.b.a.test|*.test|**.test"));
+    assert_eq!(
+        agrees_with_brute_force(
+            line.prop_map(|(deny, host)| format!("{deny}{host}")),
+            &world_of_hosts(),
+            300
+        ),
+        0
+    );
+}
+
+#[test]
+fn a_difference_that_only_decoding_shows_is_found() {
+    let line =
+        (words("||!"), words("a@b|a%40b|a%2540b|*")).prop_map(|(deny, path)| format!("{deny}a.test/{path}"));
+    agrees_with_brute_force(line, &world_of_paths(requests("GET", "a@b|a%40b|a%2540b|c", 1)), 300);
+}
+
 #[test]
 fn methods_and_plain_paths_are_compared_exactly() {
     let odd = requests("GET|get", "a|%61|a%2Fb||a;b|..", 2);
