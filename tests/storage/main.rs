@@ -1,9 +1,10 @@
 //! Images, change sets, volumes, detached sandboxes and snapshots, from the command line.
 
 mod detached;
-
 mod formats;
 mod images;
+mod keeping;
+mod restarts;
 mod review;
 mod snapshots;
 mod ssh;

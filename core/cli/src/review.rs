@@ -3,9 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use cloche::{
-    Applied, ChangeSet, ChangeSets, Error, ErrorCode, PathChange, Result, Sandboxes, Standing, StoredSandbox,
-};
+use cloche::{Applied, ChangeSet, ChangeSets, Error, PathChange, Result, Sandboxes, Standing, StoredSandbox};
 
 use crate::arguments::Changes;
 use crate::report;
@@ -128,14 +126,8 @@ async fn choose(words: &[PathBuf], is_fresh: bool) -> Result<Option<(ChangeSet, 
     let first = words.first().and_then(|word| word.to_str());
     let sandbox = Sandboxes::inspect(first.unwrap_or_default()).await.ok();
     let (set, paths) = match (sandbox, first.filter(is_id)) {
-        (Some(StoredSandbox { change_set: Some(id), .. }), _) if !is_fresh => (sets.get(&id)?, &words[1..]),
         (Some(StoredSandbox { name, .. }), _) if !is_fresh => {
-            let message = format!("no changes have been taken from the sandbox `{name}`");
-            return Err(Error::new(
-                ErrorCode::InvalidArgument,
-                message,
-                format!("look at them first: `cloche diff {name}`"),
-            ));
+            (Sandboxes::changes_as_seen(&name)?, &words[1..])
         }
         (Some(StoredSandbox { name, .. }), _) => match Sandboxes::changes(&name).await? {
             Some(set) => (set, &words[1..]),

@@ -12,9 +12,12 @@ use crate::{Command, Error, ErrorCode, Output, Result, Sandbox, quoted};
 /// Of all the bundles together.
 const BUNDLE_LIMIT: usize = 1 << 30;
 const LIST_LIMIT: usize = 64 << 20;
+/// A listing of refs is quick, unless the guest has made its git hang.
+const LIST_TIME: Duration = Duration::from_secs(60);
 /// A SHA-1 id. Shorter lines are passed over, which bounds how many are held.
 const ID_LENGTH: usize = 40;
 
+#[derive(Clone, Copy)]
 struct Git<'a> {
     sandbox: &'a Sandbox,
     /// Relative to the workspace, or to the copy.
@@ -56,7 +59,8 @@ pub async fn make(
 impl Git<'_> {
     async fn bundle(&self, root: &Path, room: usize) -> Result<Option<Vec<u8>>> {
         let list = async |folder: &Path, arguments: &[&str]| {
-            self.run(folder, arguments, String::new(), LIST_LIMIT)
+            Self { deadline: self.deadline.min(Instant::now() + LIST_TIME), ..*self }
+                .run(folder, arguments, String::new(), LIST_LIMIT)
                 .await
                 .map(|listed| listed.stdout_text().to_string())
         };
@@ -104,7 +108,9 @@ impl Git<'_> {
             .current_dir(folder)
             .user("0");
         let time = self.deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-        self.sandbox.exec(command.stdin(input.into_bytes()).timeout(time).output_limit(limit)).await
+        let output =
+            self.sandbox.exec(command.stdin(input.into_bytes()).timeout(time).output_limit(limit)).await?;
+        if output.status.timed_out() { Err(unpacked(b"it took too long")) } else { Ok(output) }
     }
 }
 
@@ -124,15 +130,13 @@ fn with_refs(mut bundle: Vec<u8>, refs: &[&str]) -> Vec<u8> {
 }
 
 fn succeeded(output: Output) -> Result<Vec<u8>> {
-    if output.status.success() {
-        return Ok(output.stdout);
-    }
-    Err(Error::new(
+    if output.status.success() { Ok(output.stdout) } else { Err(unpacked(output.stderr.trim_ascii())) }
+}
+
+fn unpacked(why: &[u8]) -> Error {
+    Error::new(
         ErrorCode::Io,
-        format!(
-            "the guest's git could not pack its commits: {}",
-            cloche_policy::printable(output.stderr.trim_ascii(), 400)
-        ),
-        "they are lost; the changes to files were kept, and `cloche changes ls` lists them",
-    ))
+        format!("the guest's git could not pack its commits: {}", cloche_policy::printable(why, 400)),
+        "they were not taken; the changes to files were kept, and `cloche changes ls` lists them",
+    )
 }

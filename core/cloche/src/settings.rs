@@ -157,8 +157,9 @@ impl SandboxBuilder {
         })
     }
 
-    /// What its changes are screened by. It reads no secret.
-    pub(crate) fn into_review(self) -> Result<Review> {
+    /// What its changes are screened by. It reads no secret, and needs no mount that is gone.
+    pub(crate) fn into_review(mut self) -> Result<Review> {
+        self.mounts.retain(|mount| mount.request().is_ok_and(|(request, _)| request.host.exists()));
         let (plan, _, own) = self.folders()?;
         let review = self.review(&own, &plan.folders)?.map(|(review, _)| review);
         review.ok_or_else(|| invalid("there is no workspace under review", "give the sandbox one"))

@@ -9,6 +9,7 @@ use cloche_platform::unpack::remove_tree;
 use serde::Serialize;
 use walkdir::WalkDir;
 
+use crate::detached::Place;
 use crate::{Error, ErrorCode, Result, invalid, quoted};
 
 const VERSION: &str = "1\n";
@@ -90,6 +91,11 @@ impl Volumes {
         let lease = self.lease(name)?;
         if let Err(TryLockError::WouldBlock) = lease.lock.try_lock() {
             return Err(invalid(format!("the volume `{name}` is in use"), "end the sandboxes that have it"));
+        }
+        let has_it = |place: &Place| place.record().is_ok_and(|record| record.settings.has_volume(name));
+        if let Some(Place { name: sandbox, .. }) = Place::all()?.into_iter().find(has_it) {
+            let message = format!("the volume `{name}` belongs to the stopped sandbox `{sandbox}`");
+            return Err(invalid(message, format!("remove that first: `cloche rm {sandbox}`")));
         }
         // Its contents go first, so a removal that is cut short can be run again.
         let remove = || remove_tree(&lease.data).and_then(|_| remove_tree(&path)).map(drop);

@@ -61,6 +61,8 @@ pub struct Status {
 pub enum Question {
     /// From now on the sandbox outlives its creator.
     Detach,
+    /// Until this client leaves, no other may start a command: its changes are being taken for the last time.
+    Reserve,
     /// It is answered by the end of the link.
     Stop,
     Pause,

@@ -75,6 +75,17 @@ pub enum ProxyKind {
     Socks5h,
 }
 
+impl GatewaySpec {
+    /// With those that its changes add.
+    pub fn all_secrets(&self) -> impl Iterator<Item = &SecretSpec> {
+        let added = self.changes.iter().filter_map(|change| match change {
+            Change::AddSecret(secret) => Some(&**secret),
+            _ => None,
+        });
+        self.secrets.iter().chain(added)
+    }
+}
+
 /// A change to a running sandbox.
 #[derive(Deserialize, Serialize)]
 pub enum Change {

@@ -73,6 +73,7 @@ pub async fn logs(Background { name, process }: &Background, follows: bool) -> R
 
 pub async fn kill(Background { name, process }: &Background) -> Result<u8> {
     let sandbox = Sandbox::connect(name).await?;
+    sandbox.check_is_awake()?;
     let mut process = sandbox.attach(process).await?;
     process.control().kill();
     while !matches!(process.next().await?, Event::Exited(_)) {}

@@ -84,6 +84,18 @@ impl Sandbox {
         self.connection().ask(Question::Resume).await.map(drop)
     }
 
+    /// Fails if it is a paused VM, which would do nothing that it is told.
+    #[doc(hidden)]
+    pub fn check_is_awake(&self) -> Result<()> {
+        match self.place().filter(|place| place.status().is_paused) {
+            None => Ok(()),
+            Some(Place { name, .. }) => Err(invalid(
+                format!("the sandbox `{name}` is paused"),
+                format!("let it go on: `cloche resume {name}`"),
+            )),
+        }
+    }
+
     pub(crate) fn need_detached(&self) -> Result<()> {
         let hint = "detach it, or keep the `Process` that `spawn` gives";
         self.place()
@@ -92,8 +104,8 @@ impl Sandbox {
     }
 
     pub(crate) async fn change_rule(&self, verb: Verb, rule: &str) -> Result<()> {
-        let (change, rule) = (verb.change(rule)?, rule.to_owned());
-        self.change(change, move |recipe| recipe.note(verb, rule)).await
+        let (Some(change), rule) = (verb.change(rule)?, rule.to_owned()) else { return Ok(()) };
+        self.change(change, move |recipe| recipe.rule_changes.note(verb, rule)).await
     }
 
     pub(crate) async fn change_by_adding(&self, secret: Secret) -> Result<()> {
@@ -102,8 +114,10 @@ impl Sandbox {
         let mut spec = blocking(move || secret.hold_to_ceiling()?.spec(&reach)).await??;
         spec.seed = kept.is_some().then_some(seed);
         let note = move |recipe: &mut Recipe| {
-            recipe.seeds.extend(kept.iter().map(|kept| (kept.name.clone(), seed)));
-            recipe.secrets.extend(kept);
+            let Some(kept) = kept else { return };
+            recipe.seeds.insert(kept.name.clone(), seed);
+            recipe.rule_changes.note(Verb::AddSecret, kept.name.clone());
+            recipe.secrets.push(kept);
         };
         self.change(Change::AddSecret(spec.into()), note).await
     }
@@ -113,6 +127,7 @@ impl Sandbox {
         let note = move |recipe: &mut Recipe| {
             recipe.secrets.retain(|kept| kept.name != name);
             recipe.seeds.remove(&name);
+            recipe.rule_changes.forget_secret(&name);
         };
         self.change(Change::RemoveSecret(secret.into()), note).await
     }
@@ -153,7 +168,7 @@ impl Sandbox {
     }
 
     /// A detached sandbox also stores the change. That is a task of its own: were the call cancelled half
-    /// way, a deny would hold now, and be gone at the next start.
+    /// way, a deny would hold now, and be gone at the next start. It needs no turn, which a guest can draw out.
     async fn make_and_note<T: Send + 'static>(
         &self,
         make: impl Future<Output = Result<T>> + Send + 'static,
@@ -161,11 +176,10 @@ impl Sandbox {
     ) -> Result<T> {
         let Some(place) = self.place().cloned() else { return make.await };
         let both = async move {
-            let (turn, mut record) =
-                blocking(move || Ok::<_, Error>((place.turn()?, place.record()?))).await??;
+            let mut amendment = blocking(move || place.amend()).await??;
             let made = make.await?;
-            note(&mut record.settings, &made);
-            blocking(move || turn.save(&record)).await?.map(|()| made).map_err(|error| {
+            note(&mut amendment.record.settings, &made);
+            blocking(move || amendment.save()).await?.map(|()| made).map_err(|error| {
                 Error::new(
                     error.code(),
                     format!("the change holds only until the sandbox stops: {error}"),

@@ -1,6 +1,7 @@
 //! Sandboxes that outlive their maker, and are found again by name.
 
 mod handle;
+mod history;
 pub(crate) mod parts;
 mod recipe;
 mod sandboxes;
@@ -11,7 +12,8 @@ mod summary;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub(crate) use recipe::{Inherited, Verb, absolute, text};
+pub(crate) use history::Verb;
+pub(crate) use recipe::{Inherited, absolute, text};
 pub(crate) use sandboxes::turn;
 pub use sandboxes::{Sandboxes, Stopped};
 pub(crate) use start::create;

@@ -18,6 +18,8 @@ use crate::{Engine, Error, Result};
 pub const COPY: &str = "workspace";
 /// Another name of one of the image's files, which keeps the image in the store.
 pub const IMAGE_PIN: &str = "image";
+/// With an id after it, likewise of a change set's.
+pub const CHANGES_PIN: &str = "changes-";
 /// The folder of an image that came in a snapshot's export. It is no part of the store, as nothing vouches for its id.
 pub const OWN_IMAGE: &str = "own-image";
 pub const OWN_IMAGE_FILES: &str = "files";
@@ -34,8 +36,9 @@ pub fn share(record: &Record, from: &Path, to: &Path) -> io::Result<()> {
     };
     share_folder(OWN_IMAGE, &[OWN_IMAGE_FILES], is_a_tree)?;
     share_folder(COPY, &Copy::KEPT_FILES, is_a_tree && record.loose_copy.is_some())?;
-    [IMAGE_PIN, AUTHORITY]
+    [IMAGE_PIN.into(), AUTHORITY.into()]
         .into_iter()
+        .chain(record.change_sets.iter().map(|id| format!("{CHANGES_PIN}{id}")))
         .filter(|name| from.join(name).exists())
         .try_for_each(|name| link(name.as_ref()))
 }

@@ -6,15 +6,15 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cloche_protocol::gateway::{Change, GatewaySpec};
+use cloche_protocol::gateway::GatewaySpec;
 use cloche_workspace::Request;
 use serde::{Deserialize, Serialize};
 
 use super::Detached;
+use super::history::{History, Verb};
 use crate::command::Defaults;
 use crate::folders::{Mode, Origin};
-use crate::network::{self, Network};
-use crate::policy_file::rules;
+use crate::network::Network;
 use crate::proxy::ProxyUrl;
 use crate::secret::KeptSecret;
 use crate::{Engine, Error, Mount, Result, SandboxBuilder, Workspace, invalid};
@@ -32,8 +32,7 @@ pub struct Recipe {
     pids: Option<u32>,
     allow: Vec<String>,
     deny: Vec<String>,
-    /// What was changed since, in order. A preset or a secret may have brought a rule that was revoked.
-    rule_changes: Vec<(Verb, String)>,
+    pub rule_changes: History,
     resolve: Vec<(String, IpAddr)>,
     upstream_ca: Vec<PathBuf>,
     presets: Vec<String>,
@@ -62,16 +61,8 @@ pub struct Recipe {
 /// What a sandbox has from its earlier life, or from the one that it is a copy of.
 #[derive(Clone, Debug, Default)]
 pub struct Inherited {
-    rule_changes: Vec<(Verb, String)>,
+    pub rule_changes: History,
     pub seeds: BTreeMap<String, [u8; 16]>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verb {
-    Allow,
-    Deny,
-    Revoke,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -129,7 +120,9 @@ impl Recipe {
             ));
         }
         let keep_workspace = |Workspace { path, mode, write, hide }| {
-            Ok::<_, Error>(KeptWorkspace { path: absolute(&path)?, mode, write, hide })
+            // A link may lead elsewhere by the time that its changes are taken.
+            let path = cloche_workspace::real_path(&absolute(&path)?);
+            Ok::<_, Error>(KeptWorkspace { path, mode, write, hide })
         };
         Ok(Self {
             image,
@@ -242,26 +235,14 @@ impl Recipe {
         }
     }
 
-    /// So that a rule which is given anew is not revoked again.
-    pub fn forget_revoking(&mut self, rule: &str) {
-        if self
-            .rule_changes
-            .extract_if(.., |(verb, revoked)| *verb == Verb::Revoke && means_the_same(revoked, rule))
-            .count()
-            > 0
-        {
-            [&mut self.allow, &mut self.deny]
-                .into_iter()
-                .for_each(|rules| rules.retain(|known| !Verb::Revoke.replaces(rule, known)));
-        }
-        // Its short form stays revoked, as that may have named wider rules too.
-        if self
-            .rule_changes
-            .iter()
-            .any(|(verb, revoked)| *verb == Verb::Revoke && verb.replaces(revoked, rule))
-        {
-            self.note(Verb::Allow, rule.into());
-        }
+    pub fn has_volume(&self, name: &str) -> bool {
+        self.mounts.iter().any(|mount| mount.volume.as_deref() == Some(name))
+    }
+
+    /// Whether its processes may be writing to the host's files.
+    pub fn writes_to_host(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|workspace| workspace.mode == Mode::Live)
+            || self.writable_mounts().next().is_some()
     }
 
     /// Each quoted.
@@ -270,21 +251,9 @@ impl Recipe {
         writable.map(|mount| mount.volume.as_ref().map_or_else(|| crate::quoted(&mount.host), crate::quoted))
     }
 
-    pub fn note(&mut self, verb: Verb, rule: String) {
-        let is_same = |earlier: &String| verb.replaces(&rule, earlier);
-        self.rule_changes
-            .retain(|(done, earlier)| !(is_same(earlier) && (verb == Verb::Revoke || *done == verb)));
-        self.rule_changes.push((verb, rule));
-    }
-
     /// Its own allow or deny rules as they now stand, without those of presets and secrets.
     pub fn rules(&self, verb: Verb) -> Vec<String> {
-        let mut rules = if verb == Verb::Allow { &self.allow } else { &self.deny }.clone();
-        for (done, rule) in self.rule_changes.iter().filter(|(done, _)| [verb, Verb::Revoke].contains(done)) {
-            rules.retain(|known| !done.replaces(rule, known));
-            rules.extend((*done == verb).then(|| rule.clone()));
-        }
-        rules
+        self.rule_changes.standing(verb, if verb == Verb::Allow { &self.allow } else { &self.deny }.clone())
     }
 
     pub fn is_under_review(&self) -> bool {
@@ -294,31 +263,10 @@ impl Recipe {
 
 impl Inherited {
     pub fn apply_to(&self, gateway: &mut GatewaySpec) -> Result<()> {
-        gateway.changes =
-            self.rule_changes.iter().map(|(verb, rule)| verb.change(rule)).collect::<Result<_>>()?;
-        gateway
-            .secrets
-            .iter_mut()
-            .for_each(|secret| secret.seed = self.seeds.get(&secret.terms.name).copied());
-        Ok(())
-    }
-}
-
-impl Verb {
-    pub fn change(self, rule: &str) -> Result<Change> {
-        Ok(match self {
-            Self::Allow => Change::Allow(network::allow_rule(rule)?),
-            Self::Deny => Change::Deny(network::deny_rule(rule)?),
-            Self::Revoke => Change::Revoke(rules::parse(rule)?),
-        })
-    }
-
-    /// Whether doing this with `rule` puts an end to `known`. To revoke a short form revokes its long ones.
-    fn replaces(self, rule: &str, known: &str) -> bool {
-        match (self, rules::parse(rule), rules::parse(known)) {
-            (Self::Revoke, Ok(rule), Ok(known)) => known.is_named_by(&rule),
-            _ => means_the_same(rule, known),
+        for secret in &mut gateway.secrets {
+            secret.seed = self.seeds.get(&secret.terms.name).copied();
         }
+        self.rule_changes.replay_in(gateway)
     }
 }
 
@@ -338,10 +286,6 @@ impl KeptMount {
         let Self { host, volume, guest, writable } = self;
         Mount(Request { host, guest, writable }, volume.map_or(Origin::Path, Origin::Volume))
     }
-}
-
-fn means_the_same(first: &str, second: &str) -> bool {
-    rules::parse(first).is_ok_and(|first| rules::parse(second).is_ok_and(|second| first.means(&second)))
 }
 
 pub fn absolute(path: &Path) -> Result<PathBuf> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cloche_protocol::detached::Question;
 use cloche_workspace::review::Copy;
 
-use super::parts::COPY;
+use super::parts::{CHANGES_PIN, COPY};
 use super::start::{self, LOG};
 use super::store::{Place, Record, Turn};
 use super::summary::{self, SandboxStats, StoredSandbox};
@@ -84,7 +84,12 @@ impl Sandboxes {
     /// Ends it, and removes it with its disk. What it changed in a workspace under review is kept as a change
     /// set; if that cannot be done, it is not removed.
     pub async fn remove(name: &str) -> Result<Stopped> {
-        if !Place::named(name)?.record()?.settings.is_under_review() {
+        let settings = Place::named(name)?.record()?.settings;
+        if !settings.is_under_review() {
+            // Its processes get their time only if what they write outlasts it, and it answers.
+            if let (true, Ok(sandbox)) = (settings.writes_to_host(), Sandbox::connect(name).await) {
+                let _ = sandbox.connection().ask(Question::Stop).await;
+            }
             return Self::discard(name).await;
         }
         let turn = turn(name).await?;
@@ -125,11 +130,34 @@ impl Sandboxes {
             let hint = "create it with `-w DIR`; for other files there is `cloche cp`";
             return Err(invalid(format!("the sandbox `{name}` has no workspace under review"), hint));
         }
-        match Sandbox::connect(name).await {
-            Ok(sandbox) => collect(&turn, &sandbox, false).await,
-            Err(error) if error.code() != ErrorCode::SandboxStopped => Err(error),
-            Err(_) if record.is_collected => Ok(latest(&record)),
-            Err(_) => Err(uncollected(name)),
+        let set = match Sandbox::connect(name).await {
+            Ok(sandbox) => {
+                sandbox.check_is_awake()?;
+                collect(&turn, &sandbox, under_review(&turn).await?, false).await?
+            }
+            Err(error) if error.code() != ErrorCode::SandboxStopped => return Err(error),
+            Err(_) if record.is_collected => latest(&record),
+            Err(_) => return Err(uncollected(name)),
+        };
+        blocking(move || {
+            let mut amendment = turn.place.amend()?;
+            amendment.record.seen = amendment.record.change_sets.last().cloned();
+            amendment.save().map(|()| set)
+        })
+        .await?
+    }
+
+    /// The latest change set, unless [`changes`](Self::changes) last gave another.
+    #[doc(hidden)]
+    pub fn changes_as_seen(name: &str) -> Result<ChangeSet> {
+        let (record, hint) =
+            (Place::named(name)?.record()?, format!("look at them first: `cloche diff {name}`"));
+        match latest(&record) {
+            None => Err(invalid(format!("no changes have been taken from the sandbox `{name}`"), hint)),
+            Some(set) if record.seen.is_some_and(|seen| seen != set.id) => {
+                Err(invalid(format!("the sandbox `{name}` made more changes after its last `diff`"), hint))
+            }
+            Some(set) => Ok(set),
         }
     }
 
@@ -155,50 +183,63 @@ async fn wind_up(turn: &Arc<Turn>) -> Result<Option<ChangeSet>> {
     };
     let mut change_set = None;
     if record.settings.is_under_review() {
+        let workspace = under_review(turn).await?;
+        sandbox.connection().ask(Question::Reserve).await?;
         sandbox.resume().await?;
         sandbox.files().user("0").settle().await?;
-        change_set = collect(turn, &sandbox, true).await?;
+        change_set = collect(turn, &sandbox, workspace, true).await?;
     }
     // However it ends, it has stopped.
     let _ = sandbox.connection().ask(Question::Stop).await;
     let turn = turn.clone();
     blocking(move || {
         turn.place.kill()?;
-        turn.save(&Record { is_collected: true, ..turn.place.record()? }).map(|()| change_set)
+        let mut amendment = turn.place.amend()?;
+        amendment.record.is_collected = true;
+        amendment.save().map(|()| change_set)
     })
     .await?
 }
 
-async fn collect(turn: &Arc<Turn>, sandbox: &Sandbox, is_last: bool) -> Result<Option<ChangeSet>> {
-    let held = turn.clone();
-    let (mut record, workspace) = blocking(move || {
-        let record = held.place.record()?;
-        let copy =
-            Copy::kept_in(&held.place.folder.join(COPY)).map_err(|error| held.place.unusable(error))?;
-        let review = record.settings.builder().into_review()?;
-        let sets = ChangeSets::open()?;
+async fn under_review(turn: &Turn) -> Result<UnderReview> {
+    let place = turn.place.clone();
+    blocking(move || {
+        let record = place.record()?;
+        let copy = Copy::kept_in(&place.folder.join(COPY)).map_err(|error| place.unusable(error))?;
+        let (review, sets) = (record.settings.builder().into_review()?, ChangeSets::open()?);
         let earlier = record.change_sets.iter().filter_map(|id| sets.get(id).ok()).collect();
-        Ok::<_, Error>((record, UnderReview { review, copy, earlier }))
+        Ok(UnderReview { review, copy, earlier })
     })
-    .await??;
+    .await?
+}
+
+async fn collect(
+    turn: &Arc<Turn>,
+    sandbox: &Sandbox,
+    workspace: UnderReview,
+    is_last: bool,
+) -> Result<Option<ChangeSet>> {
     let (set, outcome) = workspace.collect(sandbox, super::random_id()?, is_last).await;
     if set.is_none() {
         outcome.clone()?;
     }
     let turn = turn.clone();
     let set = blocking(move || {
-        match (set, latest(&record)) {
+        match (set, latest(&turn.place.record()?)) {
             // Looking twice makes no second change set.
             (Some(set), Some(last)) if set.repeats(&last) => {
                 ChangeSets::open()?.remove(&set.id).map(|()| Some(last))
             }
             (set, _) => {
-                let pin = |set: &ChangeSet| set.pin(&turn.place.folder.join(format!("changes-{}", set.id)));
+                let pin =
+                    |set: &ChangeSet| set.pin(&turn.place.folder.join(format!("{CHANGES_PIN}{}", set.id)));
                 set.iter().try_for_each(pin).map_err(|error| turn.place.unusable(error))?;
                 // An empty id says that there was nothing.
-                record.change_sets.retain(|id| !id.is_empty());
-                record.change_sets.push(set.as_ref().map(|set| set.id.clone()).unwrap_or_default());
-                turn.save(&record).map(|()| set)
+                let mut amendment = turn.place.amend()?;
+                let ids = &mut amendment.record.change_sets;
+                ids.retain(|id| !id.is_empty());
+                ids.push(set.as_ref().map(|set| set.id.clone()).unwrap_or_default());
+                amendment.save().map(|()| set)
             }
         }
     })

@@ -39,6 +39,8 @@ pub(crate) async fn create(mut builder: SandboxBuilder, source: Option<(Origin, 
         (unfinished.turn.clone(), Record::new(id, builder.detached.labels.clone(), recipe));
     builder.log.get_or_insert(turn.place.folder.join(LOG));
 
+    let has_run =
+        source.as_ref().is_some_and(|(_, source)| source.settings.command == record.settings.command);
     let (record, settings) = match source {
         Some((origin, source)) => {
             blocking(move || {
@@ -50,6 +52,10 @@ pub(crate) async fn create(mut builder: SandboxBuilder, source: Option<(Origin, 
                 copy().map_err(|error| turn.place.unusable(error))?;
                 (record.image, record.has_own_image, record.loose_copy) =
                     (source.image, source.has_own_image, source.loose_copy);
+                // What was applied of the original's is no longer a change. The empty id: none is its own yet.
+                record.change_sets = source.change_sets;
+                record.change_sets.retain(|id| !id.is_empty());
+                record.change_sets.push(String::new());
                 settings.spec.origin = Some(origin);
                 settings.on_parts(&record, folder).map(|settings| (record, settings))
             })
@@ -70,7 +76,7 @@ pub(crate) async fn create(mut builder: SandboxBuilder, source: Option<(Origin, 
             .await??
         }
     };
-    let sandbox = boot(unfinished.turn.clone(), record, settings).await?;
+    let sandbox = boot(unfinished.turn.clone(), record, settings, has_run).await?;
     unfinished.is_done = true;
     Ok(sandbox)
 }
@@ -79,17 +85,19 @@ pub(crate) async fn create(mut builder: SandboxBuilder, source: Option<(Origin, 
 pub(super) async fn restart(turn: Arc<Turn>) -> Result<Sandbox> {
     let held = turn.clone();
     let (record, settings) = blocking(move || {
-        let record = held.place.record()?;
         held.place.kill()?;
+        // This waits for a change that its last life took to be stored.
+        let record = held.place.amend()?.record;
         let mut builder = record.settings.builder();
         builder.log.get_or_insert(held.place.folder.join(LOG));
         builder.into_settings()?.on_parts(&record, &held.place.folder).map(|settings| (record, settings))
     })
     .await??;
-    boot(turn, record, settings).await
+    boot(turn, record, settings, true).await
 }
 
-async fn boot(turn: Arc<Turn>, mut record: Record, mut settings: Settings) -> Result<Sandbox> {
+/// A main command that `has_run` may since have been removed by the guest, which must not lock its disk in.
+async fn boot(turn: Arc<Turn>, mut record: Record, mut settings: Settings, has_run: bool) -> Result<Sandbox> {
     let held = turn.clone();
     let (mut record, settings, line) = blocking(move || {
         complete(&held, &mut record, &mut settings)?;
@@ -109,10 +117,19 @@ async fn boot(turn: Arc<Turn>, mut record: Record, mut settings: Settings) -> Re
     let mut link = Link::greet(stream).await?;
     link.send(&terms).await?;
     link.send(&settings.spec).await?;
-    let sandbox = Sandbox::on_line(link, line, turn.place.clone(), &record, settings.notices).await?;
+    let mut sandbox = Sandbox::on_line(link, line, turn.place.clone(), &record, settings.notices).await?;
 
+    if std::mem::take(&mut record.is_collected) {
+        let (turn, record) = (turn.clone(), record.clone());
+        blocking(move || turn.save(&record)).await??;
+    }
     if let Some(arguments) = record.settings.command.as_ref().filter(|_| !sandbox.info().is_resumed) {
-        sandbox.spawn(sandbox.image_command(arguments).background(MAIN)).await?;
+        match sandbox.spawn(sandbox.image_command(arguments).background(MAIN)).await {
+            Err(error) if has_run => {
+                sandbox.add_notices(vec![format!("its main command did not start: {error}")])
+            }
+            spawned => drop(spawned?),
+        }
     }
     // Its disk is in the engine's own form.
     record.settings.engine = Some(sandbox.info().engine);
@@ -144,10 +161,8 @@ fn complete(turn: &Turn, record: &mut Record, settings: &mut Settings) -> Result
     });
     (record.user, record.directory) =
         (defaults.user.clone(), defaults.directory.clone().map(text).transpose()?);
-    (record.readable, record.writable, record.is_collected) =
-        (reach.readable.clone(), reach.writable.clone(), false);
-    turn.keep_baseline(baseline)?;
-    if is_stored { turn.save(record) } else { Ok(()) }
+    (record.readable, record.writable) = (reach.readable.clone(), reach.writable.clone());
+    turn.keep_baseline(baseline)
 }
 
 impl Drop for Unfinished {

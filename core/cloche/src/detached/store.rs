@@ -21,6 +21,7 @@ use crate::{Error, ErrorCode, ProtectedChange, Result, invalid, quoted};
 pub const VERSION: u32 = 1;
 /// A folder without it is no sandbox, but what a killed command left.
 const RECORD: &str = "sandbox.json";
+const RECORD_LOCK: &str = "record.lock";
 const BASELINE: &str = "protected";
 
 /// Where a sandbox of some name is, or would be.
@@ -33,6 +34,13 @@ pub struct Place {
 /// The right to change a sandbox's folder, or to start or stop it.
 pub struct Turn {
     pub place: Place,
+    _lock: File,
+}
+
+/// The right to change a record. Nobody who has it waits for the guest.
+pub struct Amendment {
+    pub record: Record,
+    place: Place,
     _lock: File,
 }
 
@@ -57,6 +65,9 @@ pub struct Record {
     pub writable: Vec<PathBuf>,
     /// Those taken from it, the oldest first.
     pub change_sets: Vec<String>,
+    /// The last of them that was asked for, and not merely taken at a stop.
+    #[serde(default)]
+    pub seen: Option<String>,
     /// Whether it has not run since its changes were last taken.
     pub is_collected: bool,
 }
@@ -88,6 +99,7 @@ impl Record {
             readable,
             writable,
             change_sets,
+            seen: None,
             is_collected,
         }
     }
@@ -123,6 +135,27 @@ impl Place {
         let remedy =
             format!("restore {}, or run `cloche rm --force {}`", quoted(self.folder.join(RECORD)), self.name);
         read_versioned(&json, VERSION, &format!("the sandbox `{}`", self.name), &remedy)
+    }
+
+    pub fn amend(&self) -> Result<Amendment> {
+        let lock = self.record().and_then(|_| self.lock_record())?;
+        Ok(Amendment { record: self.record()?, place: self.clone(), _lock: lock })
+    }
+
+    fn lock_record(&self) -> Result<File> {
+        let lock = File::options().create(true).append(true).open(self.folder.join(RECORD_LOCK));
+        lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(|error| self.unusable(error))
+    }
+
+    fn save(&self, record: &Record) -> Result<()> {
+        let json = serde_json::to_vec_pretty(record).map_err(|error| {
+            invalid(format!("the sandbox cannot be stored: {error}"), "use paths that are UTF-8")
+        })?;
+        self.replace(RECORD, &json)
+    }
+
+    fn replace(&self, name: &str, contents: &[u8]) -> Result<()> {
+        detached::replace(&self.folder.join(name), contents).map_err(|error| unusable(&self.folder, error))
     }
 
     pub fn check_is_free(&self) -> Result<()> {
@@ -201,12 +234,16 @@ impl Place {
     }
 }
 
+impl Amendment {
+    pub fn save(&self) -> Result<()> {
+        self.place.save(&self.record)
+    }
+}
+
 impl Turn {
+    /// Only while it takes no clients, whose changes this would undo.
     pub fn save(&self, record: &Record) -> Result<()> {
-        let json = serde_json::to_vec_pretty(record).map_err(|error| {
-            invalid(format!("the sandbox cannot be stored: {error}"), "use paths that are UTF-8")
-        })?;
-        self.replace(RECORD, &json)
+        self.place.lock_record().and_then(|_lock| self.place.save(record))
     }
 
     /// A VM's disk must be whole on the host's before a record tells of it.
@@ -220,7 +257,7 @@ impl Turn {
         if baseline.is_empty() || self.place.folder.join(BASELINE).exists() {
             return Ok(());
         }
-        self.replace(BASELINE, &baseline.to_bytes())
+        self.place.replace(BASELINE, &baseline.to_bytes())
     }
 
     /// What has changed since it was kept. The guest must have ended.
@@ -235,17 +272,14 @@ impl Turn {
     /// The record goes first, so a removal that is cut short leaves nothing that looks like a sandbox.
     pub fn remove(&self) -> Result<u64> {
         self.place.kill()?;
+        // On a full disk there may be none to take; then nobody can save a record either.
+        let _lock = self.place.lock_record();
         let remove = || {
             fs::remove_file(self.place.folder.join(RECORD))
                 .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
             remove_tree(&self.place.folder)
         };
         remove().map_err(|error| unusable(&self.place.folder, error))
-    }
-
-    fn replace(&self, name: &str, contents: &[u8]) -> Result<()> {
-        detached::replace(&self.place.folder.join(name), contents)
-            .map_err(|error| unusable(&self.place.folder, error))
     }
 }
 

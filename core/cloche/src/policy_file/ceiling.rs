@@ -75,7 +75,12 @@ impl SandboxBuilder {
         reach: &Reach,
     ) -> Result<()> {
         let Some(ceiling) = MachinePolicy::load()?.ceiling else { return Ok(()) };
-        let mut grants = Grants::new(self, policy.clone())?;
+        // The gateway checks again, once it has made each change of an earlier life in its turn.
+        let mut standing = policy.clone();
+        for rule in self.inherited.rule_changes.standing(crate::detached::Verb::Allow, Vec::new()) {
+            standing.allow.push(crate::network::allow_rule(&rule)?);
+        }
+        let mut grants = Grants::new(self, standing)?;
         grants.folders.also_read(implied.iter().map(Into::into));
         let (gains, rules) = ceiling.exceeded_by(&grants, reach)?;
         policy.ceiling = rules.map(Box::new);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cloche_protocol::snapshot::Origin;
 
 use super::store::{Description, Snapshot};
-use crate::detached::{self, Detached};
+use crate::detached::{self, Detached, Verb};
 use crate::folders::Mode;
 use crate::network::Network;
 use crate::{Engine, ErrorCode, Result, Sandbox, SandboxBuilder, blocking, invalid, quoted};
@@ -100,7 +100,15 @@ fn merged(asked: SandboxBuilder, description: &Description) -> Result<SandboxBui
             "leave out `image`, `setup`, `workspace` and `disk`; to add a folder, mount it",
         ));
     }
-    network.allow.iter().chain(&network.deny).for_each(|rule| recipe.forget_revoking(rule));
+    // What is given now comes after all that was changed, so no earlier `revoke` takes it away.
+    if !recipe.rule_changes.is_empty() {
+        let allows = network.allow.iter().map(|rule| (Verb::Allow, rule));
+        let denies = network.deny.iter().map(|rule| (Verb::Deny, rule));
+        for (verb, text) in allows.chain(denies).chain(secrets.iter().map(|new| (Verb::AddSecret, &new.name)))
+        {
+            recipe.rule_changes.note(verb, text.clone());
+        }
+    }
     recipe.secrets.retain(|kept| !secrets.iter().any(|secret| secret.name == kept.name));
     let mut saved = recipe.builder();
     saved.env.retain(|(name, _)| !pass_env.contains(name));

@@ -16,7 +16,7 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use self::store::{Description, Snapshot, Staged};
-use crate::detached::{self, Place, Record, parts};
+use crate::detached::{self, Place, parts};
 use crate::{Engine, Error, ErrorCode, Result, Sandbox, Sandboxes, blocking};
 
 /// The user's snapshots. Start one with [`from_snapshot`](crate::SandboxBuilder::from_snapshot).
@@ -97,7 +97,7 @@ impl Snapshots {
 
 impl Sandboxes {
     /// Makes a detached copy of a sandbox under each new name, all from one moment, and connects to them.
-    /// If one cannot be made, none is left.
+    /// If one cannot be made, none is left; if the call is cancelled, those that were made stay.
     pub async fn fork(
         name: &str,
         new_names: &[impl AsRef<str> + Sync],
@@ -146,7 +146,6 @@ async fn take(name: &str, contents: Contents) -> Result<(Staged, Description)> {
             turn.place.kill().and_then(|()| trees::copy(&from.join(DISK), &to.join(DISK)).map_err(failed))?;
         }
         parts::share(&record, from, to).map_err(failed)?;
-        let sandbox = Record { change_sets: Vec::new(), ..record };
         Ok((
             staged,
             Description {
@@ -155,7 +154,7 @@ async fn take(name: &str, contents: Contents) -> Result<(Staged, Description)> {
                 source,
                 has_memory,
                 is_imported: false,
-                sandbox,
+                sandbox: record,
             },
         ))
     })

@@ -72,8 +72,10 @@ impl Ports {
     }
 
     pub fn withdraw(&mut self, host_port: u16) -> Result<(), Error> {
-        let withdrawn = self.open.extract_if(.., |(port, ..)| port.host.port() == host_port);
-        if withdrawn.map(|(_, listener, _)| lock(&listener).take()).count() == 0 {
+        let withdrawn: Vec<_> =
+            self.open.extract_if(.., |(port, ..)| port.host.port() == host_port).collect();
+        withdrawn.iter().for_each(|(_, listener, _)| *lock(listener) = None);
+        if withdrawn.is_empty() {
             let message = format!("the sandbox is not published on port {host_port}");
             return Err(Error::new(
                 ErrorCode::InvalidArgument,

@@ -12,6 +12,8 @@ use rustix::io::Errno;
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
+const REMOVAL_DEPTH: usize = 32;
+
 /// An open folder. Each call makes a new entry, and fails if the name is taken.
 pub struct Folder(OwnedFd);
 
@@ -76,18 +78,30 @@ pub fn finish<'a>(
 
 /// Removes a file or a tree of this user's, whatever its modes. Says how many bytes that freed.
 pub fn remove_tree(path: &Path) -> io::Result<u64> {
-    Ok(remove_at(fs::CWD, path.as_os_str())?)
+    Ok(remove_at(fs::CWD, path.as_os_str(), None, &mut 0)?)
 }
 
-fn remove_at(parent: BorrowedFd, name: &OsStr) -> Result<u64, Errno> {
-    match remove_existing(parent, name) {
+/// `top` is the folder that is being removed, and how far below it this is. What lies too deep is moved up to
+/// there, so a guest's tree of any depth takes little stack, and few descriptors. `moved` counts those.
+fn remove_at(
+    parent: BorrowedFd,
+    name: &OsStr,
+    top: Option<(BorrowedFd, usize)>,
+    moved: &mut u64,
+) -> Result<u64, Errno> {
+    match remove_existing(parent, name, top, moved) {
         // Another process is removing it too.
         Err(Errno::NOENT) => Ok(0),
         freed => freed,
     }
 }
 
-fn remove_existing(parent: BorrowedFd, name: &OsStr) -> Result<u64, Errno> {
+fn remove_existing(
+    parent: BorrowedFd,
+    name: &OsStr,
+    top: Option<(BorrowedFd, usize)>,
+    moved: &mut u64,
+) -> Result<u64, Errno> {
     let status = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let mut freed = status.st_blocks as u64 * 512;
     if FileType::from_raw_mode(status.st_mode) != FileType::Directory {
@@ -97,14 +111,28 @@ fn remove_existing(parent: BorrowedFd, name: &OsStr) -> Result<u64, Errno> {
     if status.st_mode & 0o700 != 0o700 {
         fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty())?;
     }
-    let mut folder = fs::Dir::new(fs::openat(parent, name, FOLDER, Mode::empty())?)?;
-    while let Some(entry) = folder.read().transpose()? {
-        if let Ok(name) = single(entry.file_name().to_bytes()) {
-            freed += remove_at(folder.fd()?, OsStr::from_bytes(name))?;
+    if let Some((top, REMOVAL_DEPTH..)) = top {
+        loop {
+            *moved += 1;
+            match fs::renameat(parent, name, top, format!(".deep-{moved}")) {
+                Err(Errno::EXIST | Errno::NOTEMPTY | Errno::NOTDIR) => {}
+                renamed => return renamed.map(|()| 0),
+            }
         }
     }
-    fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
-    Ok(freed)
+    let folder = fs::openat(parent, name, FOLDER, Mode::empty())?;
+    let below = top.map_or((folder.as_fd(), 0), |(top, depth)| (top, depth + 1));
+    loop {
+        let moved_before = *moved;
+        for entry in fs::Dir::read_from(&folder)? {
+            if let Ok(name) = single(entry?.file_name().to_bytes()) {
+                freed += remove_at(folder.as_fd(), OsStr::from_bytes(name), Some(below), moved)?;
+            }
+        }
+        if top.is_some() || *moved == moved_before {
+            return fs::unlinkat(parent, name, AtFlags::REMOVEDIR).map(|()| freed);
+        }
+    }
 }
 
 fn single(name: &[u8]) -> io::Result<&[u8]> {

@@ -44,6 +44,8 @@ pub struct Hub {
     last_active: Instant,
     end_of_life: Option<Instant>,
     patience: Duration,
+    /// The one client that may still start commands.
+    reserver: Option<ClientId>,
     stopping: Option<Stopping>,
 }
 
@@ -88,6 +90,7 @@ impl Hub {
             last_active: Instant::now(),
             end_of_life: terms.max_age.and_then(|age| Instant::now().checked_add(age)),
             patience: terms.guest_timeout,
+            reserver: None,
             stopping: None,
         }
     }
@@ -109,6 +112,7 @@ impl Hub {
 
     pub fn dismiss(&mut self, client: ClientId) {
         self.clients.remove(&client);
+        self.reserver.take_if(|reserver| *reserver == client);
         self.backgrounds.leave(|(its, _)| its == client);
         let orphans: Vec<_> = self.commands.extract_if(|(its, _), _| *its == client).collect();
         for (_, id) in orphans {
@@ -223,7 +227,7 @@ impl Hub {
     fn start(&mut self, stream: Stream, spec: Box<CommandSpec>, name: Option<String>) {
         let id = self.fresh_id();
         let admitted = match name {
-            _ if self.stopping.is_some() => Err(stopping()),
+            _ if self.is_closed_to(stream.0) => Err(stopping()),
             Some(name) => self.backgrounds.add(id, stream, name, &spec),
             None => {
                 self.owners.insert(id, stream);
@@ -262,7 +266,11 @@ impl Hub {
             Question::Stop => return self.stop("it was stopped"),
             Question::Processes => Ok(Answer::Processes(self.backgrounds.list())),
             Question::Output(name) => self.backgrounds.output(&name).map(Answer::Output),
-            _ if self.stopping.is_some() => Err(stopping()),
+            _ if self.is_closed_to(stream.0) => Err(stopping()),
+            Question::Reserve => {
+                self.reserver = Some(stream.0);
+                Ok(Answer::Done)
+            }
             question => return self.pass_on(stream, question),
         };
         self.tell(stream.0, &FromSupervisor::Answer(stream.1, answer));
@@ -314,6 +322,10 @@ impl Hub {
             self.send(&ToSupervisor::Command(command, ToCommand::Start(spec.into())));
             self.stopping = Some(Stopping { why, command, deadline: Instant::now() + GRACE + self.patience });
         }
+    }
+
+    fn is_closed_to(&self, client: ClientId) -> bool {
+        self.stopping.is_some() || self.reserver.is_some_and(|reserver| reserver != client)
     }
 
     fn end_of_idling(&self) -> Option<Instant> {

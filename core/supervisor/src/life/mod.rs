@@ -160,7 +160,7 @@ impl Sandbox {
             files,
             &env,
         );
-        for secret in &gateway.secrets {
+        for secret in gateway.all_secrets() {
             supplies.add_files(supplies.checked_file(&secret.terms)?);
         }
         let mut machine = MachineSpec {
