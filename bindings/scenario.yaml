@@ -54,6 +54,29 @@ cases:
       - { call: sandbox.end_context }
       - { call: sandbox.run_code, with: [x], gives: { error: { name: NameError } } }
 
+  - name: a request waits for an answer
+    steps:
+      - { call: create, options: { <<: *network, ask: true, receipt: $FOLDER/receipt } }
+      - { call: sandbox.spawn, with: [[curl, -s, "https://api.test:$API_PORT/"]] }
+      - { call: sandbox.next_approval, gives: { host: api.test, rules: ["api.test:$API_PORT"], is_allowed: false }, save: { ID: id } }
+      - { call: approvals.list, gives: [{ id: $ID }] }
+      - { call: approvals.answer, with: [$ID, once], gives: { host: api.test } }
+      - { call: process.output, gives: { stdout: "ok\n" } }
+      - { call: sandbox.answer, with: [$ID, sandbox], fails: { code: approval_not_found } }
+      - *close
+      - { call: sandbox.next_approval, gives: null }
+
+  - name: a callback vetoes a request
+    steps:
+      - { call: create, options: { <<: *network, allow: ["GET api.test:$API_PORT"], vet: true, ask_timeout: 60 } }
+      - { call: sandbox.on_approval }
+      - call: sandbox.exec
+        with: [[sh, -c, 'for path in once deny nonsense once; do curl -so /dev/null -w "%{http_code} " https://api.test:$API_PORT/$path; done']]
+        options: { timeout: 30 }
+        gives: { stdout: "200 403 403 200 " }
+      - { call: sandbox.denials, gives: { any: { reason: vetoed } } }
+      - *close
+
   - name: a detached sandbox is found again
     files: { notes: "old\n" }
     steps:

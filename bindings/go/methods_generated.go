@@ -126,6 +126,17 @@ func (s *Sandbox) RemoveSecret(ctx context.Context, name string) error {
 	return err
 }
 
+// NextApproval: Waits for the next request that waits for an answer. It gives each once, and nothing once
+// the sandbox has ended.
+func (s *Sandbox) NextApproval(ctx context.Context) (*Approval, error) {
+	return onSandbox[*Approval](ctx, s, invocation{"sandbox.next_approval", nil, nil}, nil)
+}
+
+// Answer: Settles one of its requests, and gives it.
+func (s *Sandbox) Answer(ctx context.Context, id string, reply Reply) (Approval, error) {
+	return onSandbox[Approval](ctx, s, invocation{"sandbox.answer", arguments{"id": id, "reply": reply}, nil}, nil)
+}
+
 // Denials: What the gateway has denied: the first 256 distinct denials of each reason.
 func (s *Sandbox) Denials(ctx context.Context) ([]Denial, error) {
 	return onSandbox[[]Denial](ctx, s, invocation{"sandbox.denials", nil, nil}, nil)
@@ -341,6 +352,22 @@ func (f Files) CopyOut(ctx context.Context, guest string, host string) error {
 func (f Files) CopyOutWith(ctx context.Context, guest string, host string, options FilesCopyOutOptions) error {
 	_, err := onSandbox[struct{}](ctx, f.sandbox, invocation{"files.copy_out", arguments{"guest": guest, "host": host}, options}, nil)
 	return err
+}
+
+// ApprovalsService is the type of [Approvals].
+type ApprovalsService struct{}
+
+// Approvals has the calls about approvals. They need no sandbox.
+var Approvals ApprovalsService
+
+// List: The requests that wait for an answer, in all your sandboxes.
+func (g ApprovalsService) List(ctx context.Context) ([]Approval, error) {
+	return call[[]Approval](ctx, "", invocation{"approvals.list", nil, nil}, nil)
+}
+
+// Answer: Settles one of them, and gives it.
+func (g ApprovalsService) Answer(ctx context.Context, id string, reply Reply) (Approval, error) {
+	return call[Approval](ctx, "", invocation{"approvals.answer", arguments{"id": id, "reply": reply}, nil}, nil)
 }
 
 // SandboxesService is the type of [Sandboxes].

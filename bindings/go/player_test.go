@@ -65,6 +65,11 @@ func (p *player) perform(ctx context.Context, s step) (result any, err error) {
 	switch s.Call {
 	case "sandbox.close":
 		return nil, p.sandbox.Close()
+	case "sandbox.on_approval":
+		go p.sandbox.OnApproval(ctx, func(approval cloche.Approval) cloche.Reply {
+			return cloche.Reply(strings.TrimPrefix(approval.Path, "/"))
+		})
+		return nil, nil
 	case "pool.close":
 		return nil, p.pool.Close()
 	case "process.close":
@@ -125,7 +130,7 @@ func (p *player) method(s step) reflect.Value {
 	owner := reflect.ValueOf(object{
 		"sandbox": p.sandbox, "files": p.sandbox.Files(), "process": p.process, "changes": cloche.Changes,
 		"images": cloche.Images, "volumes": cloche.Volumes, "secrets": cloche.Secrets, "policies": cloche.Policies,
-		"sandboxes": cloche.Sandboxes, "snapshots": cloche.Snapshots, "pool": p.pool,
+		"sandboxes": cloche.Sandboxes, "snapshots": cloche.Snapshots, "pool": p.pool, "approvals": cloche.Approvals,
 	}[group])
 	names := []string{name}
 	if len(s.Options) > 0 || group == "images" {

@@ -45,6 +45,23 @@ func (s *Sandbox) Info() SandboxInfo { return s.info }
 // Files gives the guest's files.
 func (s *Sandbox) Files() Files { return Files{s} }
 
+// OnApproval answers each request that waits with what decide gives, each in a goroutine of its own. It returns
+// nil once the sandbox is closed, so start it with `go`.
+func (s *Sandbox) OnApproval(ctx context.Context, decide func(Approval) Reply) error {
+	for {
+		approval, err := s.NextApproval(ctx)
+		if approval == nil {
+			return err
+		}
+		go func() {
+			// It fails if the request no longer waits, or if that is no reply.
+			if _, err := s.Answer(ctx, approval.ID, decide(*approval)); err != nil {
+				_, _ = s.Answer(ctx, approval.ID, ReplyDeny)
+			}
+		}()
+	}
+}
+
 // Close is [Sandbox.CloseContext], waiting as long as it takes. It does nothing to a nil sandbox.
 func (s *Sandbox) Close() error {
 	if s == nil {

@@ -13,6 +13,12 @@ type Options struct {
 	// line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
 	Allow []string `json:"allow,omitempty"`
 
+	// Lets a request that no rule covers wait for an answer, instead of being denied at once.
+	Ask bool `json:"ask,omitempty"`
+
+	// How long such a request waits before it is denied. By default a minute.
+	AskTimeout time.Duration `json:"ask_timeout,omitempty"`
+
 	// By default a VM has 1, and the process engine no limit.
 	CPUs int `json:"cpus,omitempty"`
 
@@ -96,6 +102,9 @@ type Options struct {
 	// The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`.
 	Proxy Hidden `json:"proxy,omitempty"`
 
+	// Writes a receipt of the run to this file, as JSON, when the sandbox is closed.
+	Receipt string `json:"receipt,omitempty"`
+
 	// The address to dial for each name, private or not. It allows nothing.
 	Resolve map[string]string `json:"resolve,omitempty"`
 
@@ -113,6 +122,9 @@ type Options struct {
 
 	// The `USER[:GROUP]` of commands that name none. By default the image's.
 	User string `json:"user,omitempty"`
+
+	// Lets each inspected request that a rule allows wait for an answer too, which may veto it.
+	Vet bool `json:"vet,omitempty"`
 
 	// The folder to work in, at the same path. The short form is `DIR[:review|rw|ro]`.
 	Workspace *Workspace `json:"workspace,omitempty"`
@@ -352,6 +364,12 @@ type PoolCreateOptions struct {
 	// line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
 	Allow []string `json:"allow,omitempty"`
 
+	// Lets a request that no rule covers wait for an answer, instead of being denied at once.
+	Ask bool `json:"ask,omitempty"`
+
+	// How long such a request waits before it is denied. By default a minute.
+	AskTimeout time.Duration `json:"ask_timeout,omitempty"`
+
 	// By default a VM has 1, and the process engine no limit.
 	CPUs int `json:"cpus,omitempty"`
 
@@ -438,6 +456,9 @@ type PoolCreateOptions struct {
 	// The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`.
 	Proxy Hidden `json:"proxy,omitempty"`
 
+	// Writes a receipt of the run to this file, as JSON, when the sandbox is closed.
+	Receipt string `json:"receipt,omitempty"`
+
 	// The address to dial for each name, private or not. It allows nothing.
 	Resolve map[string]string `json:"resolve,omitempty"`
 
@@ -455,6 +476,9 @@ type PoolCreateOptions struct {
 
 	// The `USER[:GROUP]` of commands that name none. By default the image's.
 	User string `json:"user,omitempty"`
+
+	// Lets each inspected request that a rule allows wait for an answer too, which may veto it.
+	Vet bool `json:"vet,omitempty"`
 
 	// The folder to work in, at the same path. The short form is `DIR[:review|rw|ro]`.
 	Workspace *Workspace `json:"workspace,omitempty"`
@@ -804,6 +828,43 @@ type CodeResult struct {
 
 	// The `repr` or `util.inspect` of the last expression, unless that is `None` or `undefined`.
 	Value string `json:"value,omitempty"`
+}
+
+// Approval: A request that waits for an answer. The guest chose much of its text, and all of it is safe to
+// print.
+type Approval struct {
+	// What it is answered by.
+	ID string `json:"id"`
+
+	// The id of its sandbox.
+	Sandbox string `json:"sandbox"`
+
+	// The name or the address that it is for.
+	Host string `json:"host"`
+
+	// The port there.
+	Port int `json:"port"`
+
+	// Whether a rule allows it, and it waits only to be vetted.
+	IsAllowed bool `json:"is_allowed"`
+
+	// The rules that allowing it for the sandbox would add.
+	Rules []string `json:"rules"`
+
+	// What those would allow beyond the sandbox's own, each with an example.
+	Gains []string `json:"gains"`
+
+	// The secrets that are bound to the host, and so could be sent.
+	Secrets []string `json:"secrets"`
+
+	// When it is denied if nobody has answered. RFC 3339, in UTC.
+	Expires string `json:"expires"`
+
+	// Absent if it is a whole connection that waits.
+	Method string `json:"method,omitempty"`
+
+	// Likewise. It has no query.
+	Path string `json:"path,omitempty"`
 }
 
 // Denial: Something that the gateway refused. All its text is safe to print.
@@ -1162,6 +1223,9 @@ type Decision struct {
 	// Without the query, which may hold credentials of the guest's own.
 	Path string `json:"path,omitempty"`
 
+	// The executable that made the connection, where a rule names programs. The guest reports it, and may lie.
+	Program string `json:"program,omitempty"`
+
 	Rule string `json:"rule,omitempty"`
 
 	// The names of the secrets that the request carried.
@@ -1240,6 +1304,24 @@ const (
 	LanguageNode Language = "node"
 )
 
+// Reply: What is to become of a request that waits.
+type Reply string
+
+// The values of [Reply]. A later release may add to them.
+const (
+	// Allows this one connection or request.
+	ReplyOnce Reply = "once"
+
+	// Adds its rules to the sandbox.
+	ReplySandbox Reply = "sandbox"
+
+	// Denies it. A repeat is asked about again.
+	ReplyDeny Reply = "deny"
+
+	// Denies it, and each repeat until the sandbox stops.
+	ReplyNever Reply = "never"
+)
+
 // Channel: One of a command's outputs.
 type Channel string
 
@@ -1298,6 +1380,8 @@ const (
 	ReasonProtocolRule Reason = "protocol_rule"
 
 	ReasonBudgetSpent Reason = "budget_spent"
+
+	ReasonVetoed Reason = "vetoed"
 )
 
 // ChangeKind: What happened to a path.
@@ -1487,6 +1571,9 @@ const (
 
 	// The sandbox is stopped or paused.
 	ErrSandboxStopped ErrorCode = "sandbox_stopped"
+
+	// No request waits under that id.
+	ErrApprovalNotFound ErrorCode = "approval_not_found"
 
 	// There is no snapshot of that name.
 	ErrSnapshotNotFound ErrorCode = "snapshot_not_found"

@@ -177,3 +177,19 @@ async fn http_that_cannot_be_read_is_explained_and_logged() {
     });
     assert!(log_lines(log.path())[2]["error"].is_string());
 }
+
+#[tokio::test]
+async fn a_rule_for_one_program_lets_no_other_through() {
+    let (server, log) = (Server::start("api.test", 80), NamedTempFile::new().unwrap());
+    let rule = "{rule: api.test, programs: [/tmp/link]}";
+    let sandbox = boot(server.known_to(Sandbox::builder()).allow(rule).user("1000").log(log.path())).await;
+    let script = "ln -s /usr/bin/curl /tmp/link; cp /usr/bin/curl /tmp/copy; /tmp/copy -s http://api.test/ | head -n1; curl -s http://api.test/";
+    let refusal =
+        "cloche denied api.test:80: no rule allows it (its rules are for other programs than /tmp/copy)";
+    assert_eq!(sh(&sandbox, script).await, format!("{refusal}\nok\n"));
+    let programs: Vec<_> = log_lines(log.path()).iter().map(|line| line["program"].to_string()).collect();
+    assert_eq!(
+        (programs, server.received().len()),
+        (vec!["\"/tmp/copy\"".into(), "\"/usr/bin/curl\"".into()], 1)
+    );
+}

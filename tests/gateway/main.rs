@@ -1,6 +1,7 @@
 //! The gateway in breadth: real clients against real servers, and each refusal beside its allowed
 //! twin. It is the same code on every engine, so this runs on the fast one.
 
+mod approvals;
 mod ceiling;
 mod changes;
 mod clients;
@@ -9,6 +10,7 @@ mod limits;
 mod presets;
 mod protocols;
 mod proxies;
+mod receipts;
 mod refusals;
 mod secrets;
 mod store;

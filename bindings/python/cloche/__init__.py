@@ -30,6 +30,7 @@ from .types import *
 
 __version__ = _native.VERSION
 
+approvals = _sync_methods.ApprovalsMethods()
 changes = _sync_methods.ChangesMethods()
 images = _sync_methods.ImagesMethods()
 policies = _sync_methods.PoliciesMethods()

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from . import _wire
@@ -9,11 +13,14 @@ from ._async_calls import AsyncCaller, AsyncClosing, begin, next_event, write
 from ._async_methods import AsyncFilesMethods, AsyncPoolMethods, AsyncProcessMethods, AsyncSandboxMethods
 from ._native import Operation
 from ._sync_calls import OnProgress
-from .errors import Cancelled
-from .types import Decision, SandboxInfo
+from .errors import ApprovalNotFound, Cancelled, Closed
+from .types import Approval, Decision, Reply, SandboxInfo
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+
+_SERVING: set[asyncio.Task[None]] = set()
 
 
 class AsyncSandbox(AsyncSandboxMethods, AsyncClosing):
@@ -38,6 +45,23 @@ class AsyncSandbox(AsyncSandboxMethods, AsyncClosing):
     def files(self) -> AsyncFiles:
         """Reads, writes and copies the guest's files."""
         return AsyncFiles(self)
+
+    def on_approval(self, decide: Callable[[Approval], Awaitable[Reply]]) -> None:
+        """Answers each request that waits with what `decide` gives, in a task, until the sandbox is closed.
+        If it raises, that request is denied and the exception is printed."""
+
+        async def serve() -> None:
+            while approval := await self.next_approval():
+                try:
+                    await self.answer(approval.id, await decide(approval))
+                except Exception:  # noqa: BLE001
+                    with suppress(ApprovalNotFound, Closed):
+                        await self.answer(approval.id, "deny")
+                        traceback.print_exc()
+
+        # The loop holds a task only weakly.
+        _SERVING.add(task := asyncio.create_task(serve()))
+        task.add_done_callback(_SERVING.discard)
 
     def __repr__(self) -> str:
         return f"<AsyncSandbox {self.info.id} on {self.info.engine}>"

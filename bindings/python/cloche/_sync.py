@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import io
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from . import _wire
 from ._native import Operation
 from ._sync_calls import Caller, OnProgress, begin, next_event, write
 from ._sync_methods import FilesMethods, PoolMethods, ProcessMethods, SandboxMethods
-from .errors import Cancelled
-from .types import Decision, SandboxInfo
+from .errors import ApprovalNotFound, Cancelled, Closed
+from .types import Approval, Decision, Reply, SandboxInfo
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -50,6 +54,21 @@ class Sandbox(SandboxMethods, Closing):
     def files(self) -> Files:
         """Reads, writes and copies the guest's files."""
         return Files(self)
+
+    def on_approval(self, decide: Callable[[Approval], Reply]) -> None:
+        """Answers each request that waits with what `decide` gives, in a thread, until the sandbox is closed.
+        If it raises, that request is denied and the exception is printed."""
+
+        def serve() -> None:
+            while approval := self.next_approval():
+                try:
+                    self.answer(approval.id, decide(approval))
+                except Exception:  # noqa: BLE001
+                    with suppress(ApprovalNotFound, Closed):
+                        self.answer(approval.id, "deny")
+                        traceback.print_exc()
+
+        threading.Thread(target=serve, name="cloche approvals", daemon=True).start()
 
     def __repr__(self) -> str:
         return f"<Sandbox {self.info.id} on {self.info.engine}>"

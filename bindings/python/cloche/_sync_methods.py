@@ -27,6 +27,8 @@ class SandboxMethods(Caller):
         cls,
         *,
         allow: Sequence[str] | None = None,
+        ask: bool | None = None,
+        ask_timeout: Duration | None = None,
         cpus: int | None = None,
         deny: Sequence[str] | None = None,
         detach: bool | None = None,
@@ -54,12 +56,14 @@ class SandboxMethods(Caller):
         ports: Sequence[str] | None = None,
         presets: Sequence[str] | None = None,
         proxy: str | None = None,
+        receipt: Path | None = None,
         resolve: Mapping[str, str] | None = None,
         secrets: Sequence[str | types.Secret] | None = None,
         setup: Sequence[str | types.SetupStep] | None = None,
         timeout: Duration | None = None,
         upstream_ca: Sequence[Path] | None = None,
         user: str | None = None,
+        vet: bool | None = None,
         workspace: Path | types.Workspace | None = None,
         on_progress: Callable[[types.Progress], object] | None = None,
     ) -> Sandbox:
@@ -67,6 +71,11 @@ class SandboxMethods(Caller):
 
         :param allow: Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`;
             or the long form, as a line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
+
+        :param ask: Lets a request that no rule covers wait for an answer, instead of being denied at
+            once.
+
+        :param ask_timeout: How long such a request waits before it is denied. By default a minute.
 
         :param cpus: By default a VM has 1, and the process engine no limit.
 
@@ -131,6 +140,8 @@ class SandboxMethods(Caller):
         :param proxy: The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY`
             or `ALL_PROXY`.
 
+        :param receipt: Writes a receipt of the run to this file, as JSON, when the sandbox is closed.
+
         :param resolve: The address to dial for each name, private or not. It allows nothing.
 
         :param secrets: Credentials that the guest can use but never read. The short form is
@@ -144,11 +155,16 @@ class SandboxMethods(Caller):
 
         :param user: The `USER[:GROUP]` of commands that name none. By default the image's.
 
+        :param vet: Lets each inspected request that a rule allows wait for an answer too, which may
+            veto it.
+
         :param workspace: The folder to work in, at the same path. The short form is
             `DIR[:review|rw|ro]`.
         """
         _request: dict[str, object] = {
             "allow": allow,
+            "ask": ask,
+            "ask_timeout": ask_timeout,
             "cpus": cpus,
             "deny": deny,
             "detach": detach,
@@ -176,12 +192,14 @@ class SandboxMethods(Caller):
             "ports": ports,
             "presets": presets,
             "proxy": proxy,
+            "receipt": receipt,
             "resolve": resolve,
             "secrets": secrets,
             "setup": setup,
             "timeout": timeout,
             "upstream_ca": upstream_ca,
             "user": user,
+            "vet": vet,
             "workspace": unparsed(workspace, "path"),
         }
         from ._sync import Sandbox
@@ -521,6 +539,31 @@ class SandboxMethods(Caller):
         from ._sync import Decisions
 
         return Decisions._open(self, "sandbox.decisions", _request)
+
+    def next_approval(
+        self,
+    ) -> types.Approval | None:
+        """Waits for the next request that waits for an answer. It gives each once, and nothing once the
+        sandbox has ended.
+        """
+        _request: dict[str, object] = {}
+        value, data = self._call("sandbox.next_approval", _request)
+        result: types.Approval | None = None if value is None else types.Approval._read(value, data)
+        return result
+
+    def answer(
+        self,
+        id: str,
+        reply: types.Reply,
+    ) -> types.Approval:
+        """Settles one of its requests, and gives it."""
+        _request: dict[str, object] = {
+            "id": id,
+            "reply": reply,
+        }
+        value, data = self._call("sandbox.answer", _request)
+        result: types.Approval = types.Approval._read(value, data)
+        return result
 
     def denials(
         self,
@@ -943,6 +986,31 @@ class FilesMethods(Caller):
         self._call("files.copy_out", _request)
 
 
+class ApprovalsMethods(Caller):
+    def list(
+        self,
+    ) -> builtins.list[types.Approval]:
+        """The requests that wait for an answer, in all your sandboxes."""
+        _request: dict[str, object] = {}
+        value, data = self._call("approvals.list", _request)
+        result: builtins.list[types.Approval] = [types.Approval._read(item, data) for item in value]
+        return result
+
+    def answer(
+        self,
+        id: str,
+        reply: types.Reply,
+    ) -> types.Approval:
+        """Settles one of them, and gives it."""
+        _request: dict[str, object] = {
+            "id": id,
+            "reply": reply,
+        }
+        value, data = self._call("approvals.answer", _request)
+        result: types.Approval = types.Approval._read(value, data)
+        return result
+
+
 class SandboxesMethods(Caller):
     def list(
         self,
@@ -1155,6 +1223,8 @@ class PoolMethods(Caller):
         size: int,
         *,
         allow: Sequence[str] | None = None,
+        ask: bool | None = None,
+        ask_timeout: Duration | None = None,
         cpus: int | None = None,
         deny: Sequence[str] | None = None,
         detach: bool | None = None,
@@ -1183,12 +1253,14 @@ class PoolMethods(Caller):
         ports: Sequence[str] | None = None,
         presets: Sequence[str] | None = None,
         proxy: str | None = None,
+        receipt: Path | None = None,
         resolve: Mapping[str, str] | None = None,
         secrets: Sequence[str | types.Secret] | None = None,
         setup: Sequence[str | types.SetupStep] | None = None,
         timeout: Duration | None = None,
         upstream_ca: Sequence[Path] | None = None,
         user: str | None = None,
+        vet: bool | None = None,
         workspace: Path | types.Workspace | None = None,
         on_progress: Callable[[types.Progress], object] | None = None,
     ) -> Pool:
@@ -1198,6 +1270,11 @@ class PoolMethods(Caller):
 
         :param allow: Rules such as `example.com`, `*.example.com:8443` or `GET api.example.com/v1/**`;
             or the long form, as a line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
+
+        :param ask: Lets a request that no rule covers wait for an answer, instead of being denied at
+            once.
+
+        :param ask_timeout: How long such a request waits before it is denied. By default a minute.
 
         :param cpus: By default a VM has 1, and the process engine no limit.
 
@@ -1265,6 +1342,8 @@ class PoolMethods(Caller):
         :param proxy: The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY`
             or `ALL_PROXY`.
 
+        :param receipt: Writes a receipt of the run to this file, as JSON, when the sandbox is closed.
+
         :param resolve: The address to dial for each name, private or not. It allows nothing.
 
         :param secrets: Credentials that the guest can use but never read. The short form is
@@ -1278,12 +1357,17 @@ class PoolMethods(Caller):
 
         :param user: The `USER[:GROUP]` of commands that name none. By default the image's.
 
+        :param vet: Lets each inspected request that a rule allows wait for an answer too, which may
+            veto it.
+
         :param workspace: The folder to work in, at the same path. The short form is
             `DIR[:review|rw|ro]`.
         """
         _request: dict[str, object] = {
             "size": size,
             "allow": allow,
+            "ask": ask,
+            "ask_timeout": ask_timeout,
             "cpus": cpus,
             "deny": deny,
             "detach": detach,
@@ -1312,12 +1396,14 @@ class PoolMethods(Caller):
             "ports": ports,
             "presets": presets,
             "proxy": proxy,
+            "receipt": receipt,
             "resolve": resolve,
             "secrets": secrets,
             "setup": setup,
             "timeout": timeout,
             "upstream_ca": upstream_ca,
             "user": user,
+            "vet": vet,
             "workspace": unparsed(workspace, "path"),
         }
         from ._sync import Pool

@@ -2,6 +2,7 @@
 
 from . import _async_methods
 
+approvals = _async_methods.AsyncApprovalsMethods()
 changes = _async_methods.AsyncChangesMethods()
 images = _async_methods.AsyncImagesMethods()
 policies = _async_methods.AsyncPoliciesMethods()

@@ -101,6 +101,10 @@ class SandboxStopped(ClocheError, code="sandbox_stopped"):
     """The sandbox is stopped or paused."""
 
 
+class ApprovalNotFound(ClocheError, code="approval_not_found"):
+    """No request waits under that id."""
+
+
 class SnapshotNotFound(ClocheError, code="snapshot_not_found"):
     """There is no snapshot of that name."""
 

@@ -10,6 +10,7 @@ from ._wire import Duration, Path, span, text
 
 __all__ = [
     "Applied",
+    "Approval",
     "BackgroundProcess",
     "Carried",
     "ChangeKind",
@@ -43,6 +44,7 @@ __all__ = [
     "PublishedPort",
     "Reason",
     "RecentOutput",
+    "Reply",
     "Ruling",
     "SandboxInfo",
     "SandboxState",
@@ -93,6 +95,14 @@ Language = Literal[
 ]
 """What code is written in."""
 
+Reply = Literal[
+    "once",
+    "sandbox",
+    "deny",
+    "never",
+]
+"""What is to become of a request that waits."""
+
 Channel = Literal[
     "stdout",
     "stderr",
@@ -122,6 +132,7 @@ Reason = Literal[
     "limit_reached",
     "protocol_rule",
     "budget_spent",
+    "vetoed",
 ]
 """A stable code for a decision. All but the first are denials."""
 
@@ -204,6 +215,7 @@ ErrorCode = Literal[
     "sandbox_not_found",
     "sandbox_exists",
     "sandbox_stopped",
+    "approval_not_found",
     "snapshot_not_found",
     "memory_not_saved",
     "io",
@@ -568,6 +580,52 @@ class CodeResult:
             value["state_lost"],
             None if value.get("error") is None else CodeError._read(value.get("error"), data),
             value.get("value"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A request that waits for an answer. The guest chose much of its text, and all of it is safe to
+    print.
+    """
+
+    id: str
+    """What it is answered by."""
+    sandbox: str
+    """The id of its sandbox."""
+    host: str
+    """The name or the address that it is for."""
+    port: int
+    """The port there."""
+    is_allowed: bool
+    """Whether a rule allows it, and it waits only to be vetted."""
+    rules: list[str]
+    """The rules that allowing it for the sandbox would add."""
+    gains: list[str]
+    """What those would allow beyond the sandbox's own, each with an example."""
+    secrets: list[str]
+    """The secrets that are bound to the host, and so could be sent."""
+    expires: str
+    """When it is denied if nobody has answered. RFC 3339, in UTC."""
+    method: str | None
+    """Absent if it is a whole connection that waits."""
+    path: str | None
+    """Likewise. It has no query."""
+
+    @classmethod
+    def _read(cls, value: Any, data: bytes) -> Approval:
+        return cls(
+            value["id"],
+            value["sandbox"],
+            value["host"],
+            value["port"],
+            value["is_allowed"],
+            value["rules"],
+            value["gains"],
+            value["secrets"],
+            value["expires"],
+            value.get("method"),
+            value.get("path"),
         )
 
 
@@ -1070,6 +1128,10 @@ class Decision:
     method: str | None
     path: str | None
     """Without the query, which may hold credentials of the guest's own."""
+    program: str | None
+    """The executable that made the connection, where a rule names programs. The guest reports it, and may
+    lie.
+    """
     rule: str | None
     secrets: list[str]
     """The names of the secrets that the request carried."""
@@ -1088,6 +1150,7 @@ class Decision:
             value.get("error"),
             value.get("method"),
             value.get("path"),
+            value.get("program"),
             value.get("rule"),
             value.get("secrets", []),
         )

@@ -70,11 +70,20 @@ async def write_file(path, contents):
         shutil.copyfileobj(BytesIO(contents), writer)
 
 
+def named(approval):
+    return approval.path.removeprefix("/")
+
+
+async def named_later(approval):
+    return named(approval)
+
+
 def method_for(call):
     own = {
         "create": (cloche.AsyncSandbox if IS_ASYNC else cloche.Sandbox).create,
         "connect": (cloche.AsyncSandbox if IS_ASYNC else cloche.Sandbox).connect,
         "pool.create": (cloche.AsyncPool if IS_ASYNC else cloche.Pool).create,
+        "sandbox.on_approval": lambda: newest["sandbox"].on_approval(named_later if IS_ASYNC else named),
         "process.read_until": read_until,
         "decisions.next": lambda: next_of(newest["decisions"]),
         "files.reader": read_file,

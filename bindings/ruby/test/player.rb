@@ -23,6 +23,7 @@ class Player
   def perform(call, *arguments, **options)
     case call
     when "create" then (@sandbox = Cloche::Sandbox.create(**options, on_progress: @on_progress)).info
+    when "sandbox.on_approval" then @sandbox.on_approval { |approval| approval.path.delete_prefix("/").to_sym } && nil
     when "connect" then (@sandbox = Cloche::Sandbox.connect(*arguments)).info
     when "pool.create" then (@pool = Cloche::Pool.create(*arguments, **options)) && nil
     when "pool.take" then (@sandbox = @pool.take).info

@@ -2,7 +2,7 @@ import { open, start, type Target } from "./call.js";
 import { Files } from "./files.js";
 import { SandboxMethods } from "./generated/methods.js";
 import * as signatures from "./generated/signatures.js";
-import type { CallOptions, Decision, Options, SandboxInfo, SpawnOptions } from "./generated/types.js";
+import type { Approval, CallOptions, Decision, Options, Reply, SandboxInfo, SpawnOptions } from "./generated/types.js";
 import { Process } from "./process.js";
 import { Stream } from "./stream.js";
 import { decode, type Signature } from "./wire.js";
@@ -53,6 +53,25 @@ export class Sandbox extends SandboxMethods implements AsyncDisposable {
   /** Joins a background process of a detached sandbox. Its recent output comes first. Closing it only leaves it. */
   attach(name: string, options?: CallOptions): Promise<Process> {
     return this.#follow(signatures.sandboxAttach, name, options);
+  }
+
+  /**
+   * Answers each request that waits with what `decide` gives, and resolves once the sandbox is closed. If `decide`
+   * throws, that request is denied and the error is printed.
+   */
+  async onApproval(decide: (approval: Approval) => Reply | Promise<Reply>): Promise<void> {
+    const settle = async (approval: Approval): Promise<void> => {
+      try {
+        await this.answer(approval.id, await decide(approval));
+      } catch (error) {
+        // It fails if the request no longer waits.
+        await this.answer(approval.id, "deny").then(
+          () => console.error(error),
+          () => undefined,
+        );
+      }
+    };
+    for (let approval; (approval = await this.nextApproval()); ) void settle(approval);
   }
 
   /** Each line of the decision log from now on, until the sandbox ends. */

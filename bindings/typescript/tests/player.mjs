@@ -24,6 +24,7 @@ const custom = {
   create: (options) => cloche.Sandbox.create(options).then(opened),
   connect: (name, options) => cloche.Sandbox.connect(name, options).then(opened),
   "pool.take": (options) => newest.pool.take(options).then(opened),
+  "sandbox.on_approval": () => void newest.sandbox.onApproval((approval) => approval.path.slice(1)),
   async "pool.create"(size, options) {
     newest.pool = await cloche.Pool.create(size, options);
   },

@@ -65,6 +65,9 @@ pub enum Subcommand {
     Volume(Volume),
     /// Open a shell in a detached sandbox with ssh, or let an editor in; no port is opened
     Ssh(crate::ssh::Ssh),
+    /// See and answer the requests that wait under `--ask`
+    #[command(subcommand)]
+    Approvals(crate::approvals::Command),
     /// Save detached sandboxes, with their memory; start one with `--from`
     #[command(subcommand)]
     Snapshot(crate::detached::Snapshot),
@@ -228,6 +231,18 @@ pub struct Settings {
     /// Start from this snapshot, with its settings; flags add to them
     #[arg(long, value_name = "SNAP")]
     pub from: Option<String>,
+    /// Let a request that no rule covers wait for your answer, on the terminal or by `cloche approvals`
+    #[arg(long)]
+    pub ask: bool,
+    /// Let each inspected request that a rule allows wait for an answer too
+    #[arg(long)]
+    pub vet: bool,
+    /// Deny such a request after this long [default: 1m]
+    #[arg(long, value_name = "TIME")]
+    pub ask_timeout: Option<String>,
+    /// At the end, write what the run was given, reached and changed to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub receipt: Option<PathBuf>,
     /// Replace the image's entry point; '' for none
     #[arg(long, value_name = "PROGRAM")]
     pub entrypoint: Option<String>,

@@ -35,7 +35,7 @@ pub async fn run(
     }
     let control = process.control();
     let status = tokio::select! {
-        status = pass_output(&mut process, true) => status?,
+        status = crate::approvals::asking(sandbox, pass_output(&mut process, true)) => status?,
         signal = pass_notices(notices, &control) => return Ok(128 + signal),
     };
     drop(raw_mode);

@@ -1,6 +1,7 @@
 //! The `cloche` executable: the command line, and also the supervisor and the engine, which are
 //! this program started afresh.
 
+mod approvals;
 mod arguments;
 mod attach;
 mod detached;
@@ -60,6 +61,9 @@ fn command_line() -> io::Result<u8> {
             block_on(detached::snapshot(command)).map(status)
         }
         Ok(Arguments { subcommand: Subcommand::Ssh(arguments) }) => block_on(ssh::ssh(arguments)).map(status),
+        Ok(Arguments { subcommand: Subcommand::Approvals(command) }) => {
+            block_on(approvals::approvals(command)).map(status)
+        }
         Ok(Arguments { subcommand: Subcommand::Completions { shell } }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "cloche", &mut script);

@@ -76,6 +76,12 @@ pub fn builder(arguments: &Settings) -> Result<(SandboxBuilder, bool)> {
     if let Some(size) = &arguments.disk {
         builder = builder.disk_mib(of_flag("--disk", parse_mebibytes(size))?);
     }
+    builder = arguments.receipt.iter().fold(builder, SandboxBuilder::receipt);
+    builder = arguments.ask.then_some(true).into_iter().fold(builder, SandboxBuilder::ask);
+    builder = arguments.vet.then_some(true).into_iter().fold(builder, SandboxBuilder::vet);
+    if let Some(timeout) = &arguments.ask_timeout {
+        builder = builder.ask_timeout(of_flag("--ask-timeout", parse_duration(timeout))?);
+    }
     if arguments.inspect {
         builder = builder.inspect(true);
     }

@@ -37,6 +37,8 @@ pub struct SandboxBuilder {
     pub(crate) log_size_mib: Option<u32>,
     pub(crate) guest_timeout: Option<Duration>,
     pub(crate) detached: Detached,
+    pub(crate) ask: crate::approvals::Ask,
+    pub(crate) receipt: Option<PathBuf>,
     pub(crate) snapshot: Option<String>,
     pub(crate) inherited: Inherited,
 }

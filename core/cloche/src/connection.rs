@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use cloche_protocol::command::{CommandId, ToCommand};
 use cloche_protocol::control::{CommandEvent, FromSupervisor, ToSupervisor};
 use cloche_protocol::detached::{Answer, Question};
-use cloche_protocol::gateway::{Change, Report};
+use cloche_protocol::gateway::{Change, Reached, Report};
 use cloche_protocol::transport::{Outbox, Reader};
 use cloche_protocol::window::Window;
 use tokio::io::AsyncRead;
@@ -33,6 +33,9 @@ struct State {
     streams: HashMap<CommandId, Stream>,
     denials: Vec<Denial>,
     warnings: Vec<Warning>,
+    history: History,
+    /// Of the newest program to end, as a shell would give it.
+    last_status: Option<u8>,
     decisions: Option<broadcast::Sender<Decision>>,
     /// Those who wait for the answer to a change, in order.
     changes: VecDeque<oneshot::Sender<Result<()>>>,
@@ -41,7 +44,17 @@ struct State {
     ended: Option<Error>,
 }
 
+/// What a receipt needs.
+#[derive(Clone, Default)]
+pub struct History {
+    pub reached: Vec<Reached>,
+    pub amendments: Vec<String>,
+    pub has_gaps: bool,
+}
+
 struct Stream {
+    /// And not a file task.
+    is_program: bool,
     /// Bounded by the output window.
     events: mpsc::UnboundedSender<CommandEvent>,
     stdin: Window,
@@ -94,10 +107,14 @@ impl Connection {
         }
         state.last_id += 1;
         let (id, (events, receiver)) = (state.last_id, mpsc::unbounded_channel());
-        state
-            .streams
-            .insert(id, Stream { events, stdin: Window::default(), writer: None, stopped: stopped.clone() });
-        self.outbox.send(&opening(id));
+        let opening = opening(id);
+        let is_program =
+            matches!(&opening, ToSupervisor::Command(_, ToCommand::Start(spec)) if spec.task.is_none());
+        state.streams.insert(
+            id,
+            Stream { is_program, events, stdin: Window::default(), writer: None, stopped: stopped.clone() },
+        );
+        self.outbox.send(&opening);
         Ok((id, receiver))
     }
 
@@ -171,6 +188,14 @@ impl Connection {
         self.state().warnings.clone()
     }
 
+    pub fn history(&self) -> History {
+        self.state().history.clone()
+    }
+
+    pub fn last_status(&self) -> Option<u8> {
+        self.state().last_status
+    }
+
     pub fn has_ended(&self) -> bool {
         self.state().ended.is_some()
     }
@@ -206,8 +231,10 @@ impl Connection {
             }
             CommandEvent::Started | CommandEvent::Output(..) => drop(stream.events.send(event)),
             CommandEvent::Failed(_) | CommandEvent::Exited { .. } => {
+                let status = event.status().filter(|_| stream.is_program);
                 let _ = stream.events.send(event);
                 state.streams.remove(&id);
+                state.last_status = status.or(state.last_status);
             }
         }
     }
@@ -222,6 +249,9 @@ impl State {
         match report {
             Report::Denied(denial) => self.denials.push(denial),
             Report::Warned(warning) => self.warnings.push(warning),
+            Report::Reached(reached) => self.history.reached.push(reached),
+            Report::Amended(words) => self.history.amendments.push(words),
+            Report::Overflowed => self.history.has_gaps = true,
             Report::Decided(decision) => {
                 if let Some(readers) = &self.decisions {
                     let _ = readers.send(decision);

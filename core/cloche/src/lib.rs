@@ -23,6 +23,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod approvals;
 mod builder;
 mod bundles;
 mod code;
@@ -41,6 +42,7 @@ mod presets;
 mod process;
 mod programs;
 mod proxy;
+mod receipt;
 mod review;
 #[doc(hidden)]
 pub mod runtime;
@@ -52,8 +54,10 @@ mod snapshots;
 pub mod units;
 mod volumes;
 
+pub use approvals::Approvals;
 pub use builder::SandboxBuilder;
 pub use cloche_policy::{Denial, Reason};
+pub use cloche_protocol::approvals::{Approval, Reply};
 pub use cloche_protocol::command::{Channel, TerminalSize};
 pub use cloche_protocol::control::{Engine, Jail, JailGap, Runtime, SandboxInfo};
 pub use cloche_protocol::detached::BackgroundProcess;

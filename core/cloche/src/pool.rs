@@ -35,6 +35,11 @@ impl Pool {
                 "a pool's sandboxes cannot be detached",
                 "leave out `detach`, or use `fork`",
             ));
+        } else if builder.receipt.is_some() {
+            return Err(invalid(
+                "a pool's sandboxes cannot share one receipt",
+                "leave it out, and give them a `log`",
+            ));
         } else if size == 0 || size > limit || limit > LIMIT {
             return Err(invalid(
                 format!("a pool cannot keep {size} sandboxes warm with a limit of {limit}"),

@@ -21,6 +21,7 @@ use crate::detached::{Place, Record, Verb};
 use crate::images::Chosen;
 use crate::link::{Link, supervisor_command};
 use crate::programs::Reach;
+use crate::receipt::Receipt;
 use crate::review::UnderReview;
 use crate::settings::Settings;
 use crate::volumes::Lease;
@@ -59,6 +60,7 @@ pub struct Sandbox {
     line: Option<Line>,
     /// Until it is closed: its snapshot, its place in a pool.
     held: Vec<Box<dyn Send + Sync>>,
+    receipt: Option<Receipt>,
 }
 
 /// Ends the process when dropped, also if `create` fails or is cancelled.
@@ -195,6 +197,15 @@ impl Sandbox {
     /// if the sandbox had failed. Closing it again does nothing more. A detached sandbox is only disconnected from.
     #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
     pub async fn close(&mut self) -> Result<()> {
+        // Before the commands that collect its commits.
+        let exit_status = self.connection.last_status();
+        let outcome = self.end().await;
+        let written =
+            self.receipt.take().map_or(Ok(()), |receipt| receipt.write(self, exit_status, &outcome));
+        outcome.and(written)
+    }
+
+    async fn end(&mut self) -> Result<()> {
         let mut collected = Ok(());
         if let Some((review, copy)) = self.review.take().and_then(|review| Some((review, self.copy.take()?)))
         {
@@ -262,7 +273,8 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    pub(crate) async fn start(settings: Settings) -> Result<Self> {
+    pub(crate) async fn start(mut settings: Settings) -> Result<Self> {
+        let receipt = settings.receipt.take().map(|receipt| receipt.of(&settings));
         let Settings {
             spec,
             log,
@@ -276,6 +288,7 @@ impl Sandbox {
             volumes,
             review,
             copy,
+            receipt: _,
         } = settings;
         let command = supervisor_command(&spec.runtime, SUPERVISOR_ARGUMENT);
         let (process, control) = supervisor::Process::spawn(command, log)
@@ -294,7 +307,7 @@ impl Sandbox {
                 return Err(error);
             }
         };
-        sandbox.config = config;
+        (sandbox.config, sandbox.receipt) = (config, receipt);
         sandbox.baseline = Some(baseline).filter(|baseline| !baseline.is_empty());
         sandbox.review = review.filter(|(_, is_writable)| *is_writable).map(|(review, _)| review);
         (sandbox.supervisor, sandbox.defaults, sandbox.reach) = (supervisor, defaults, reach);
@@ -331,6 +344,7 @@ impl Sandbox {
             place,
             line,
             held,
+            receipt: None,
         })
     }
 }

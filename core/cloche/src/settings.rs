@@ -42,6 +42,7 @@ pub struct Settings {
     /// A workspace that is copied, and whether the guest may change it.
     pub review: Option<(Review, bool)>,
     pub copy: Option<Copy>,
+    pub receipt: Option<crate::receipt::Receipt>,
 }
 
 impl Settings {
@@ -96,6 +97,7 @@ impl SandboxBuilder {
         let mut gateway = self.network.gateway(policy, &presets)?;
         gateway.secrets = secret::merged(&self.secrets, &reach)?;
         self.inherited.apply_to(&mut gateway)?;
+        (gateway.asking, gateway.keeps_history) = (self.ask.checked()?, self.receipt.is_some());
 
         let notice =
             |path| format!("also mounted {}, read-only: it is the folder's git repository", quoted(path));
@@ -120,6 +122,7 @@ impl SandboxBuilder {
         let size_limit = u64::from(checked_log_size(self.log_size_mib.unwrap_or(LOG_SIZE_MIB))?) << 20;
         let (log, path) = self.log.as_deref().map(open_log).transpose()?.unzip();
         gateway.log = path.map(|path| LogSpec { path, size_limit });
+        let receipt = self.open_receipt(&reach)?;
         let spec = SandboxSpec {
             owner: (0, 0),
             kept: None,
@@ -153,6 +156,7 @@ impl SandboxBuilder {
             entrypoint: self.entrypoint,
             review,
             copy: None,
+            receipt,
             volumes,
         })
     }
@@ -206,7 +210,7 @@ impl SandboxBuilder {
         let own = OwnFiles {
             hidden,
             volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
-            inputs: self.network.upstream_cas.clone(),
+            inputs: self.network.upstream_cas.iter().chain(&self.receipt).cloned().collect(),
             policy: self.policy_file.clone(),
             log: self.log.clone(),
         };

@@ -14,14 +14,16 @@ use crate::net::{GuestStream, Incoming};
 use crate::splice::splice;
 use crate::tls::Greeting;
 use crate::upstream::{Unreached, Upstream, Way};
+use crate::view::View;
 use crate::visit::{Departure, Refusal, Visit};
 
 const TLS_HANDSHAKE: u8 = 22;
 
 pub async fn serve(gateway: Arc<Gateway>, incoming: Incoming, host: Host, port: u16) {
-    let result = match open(&gateway, &host, port).await {
+    let mut view = View::default();
+    let result = match open(&gateway, &mut view, incoming.guest_port(), &host, port).await {
         Ok((permit, way, upstream)) => {
-            let visit = Visit::new(gateway, permit, way, incoming.finished());
+            let visit = Visit::new(gateway, view, permit, way, incoming.finished());
             let _departure = Departure(visit.clone());
             tokio::select! {
                 // No byte passes after a change that forbids it.
@@ -30,7 +32,9 @@ pub async fn serve(gateway: Arc<Gateway>, incoming: Incoming, host: Host, port: 
                 carried = async { carry(&visit, incoming.accept(), upstream).await } => carried,
             }
         }
-        Err(Some(denial)) => explain(&gateway, incoming, &host, Refusal::new(&gateway, denial, None)).await,
+        Err(Some(denial)) => {
+            explain(&gateway, incoming, &host, Refusal::new(&gateway, &view, denial, None)).await
+        }
         Err(None) => Ok(()),
     };
     if let Err(error) = result {
@@ -38,13 +42,41 @@ pub async fn serve(gateway: Arc<Gateway>, incoming: Incoming, host: Host, port: 
     }
 }
 
+/// Decides on a dial, asking the guest for its program and the owner for leave where those matter.
+async fn admit(
+    gateway: &Gateway,
+    view: &mut View,
+    guest_port: u16,
+    host: &Host,
+    port: u16,
+) -> Result<Permit, Denial> {
+    let named = gateway.state().policy.programs_at(host, port);
+    let names_programs = !named.is_empty();
+    if names_programs {
+        *view = View::of(gateway.callers.identify(guest_port, named).await);
+    }
+    let denial = match view.on(gateway.state()).permit(host, port) {
+        Err(denial) if names_programs && denial.reason == Reason::NoMatchingRule => match view.program() {
+            Some(program) => denial.because(format_args!("its rules are for other programs than {program}")),
+            None => denial.because("its rules name programs, and the guest did not tell this one"),
+        },
+        Err(denial) => denial,
+        permitted => return permitted,
+    };
+    let once = gateway.appeal(denial, None).await?;
+    *view = std::mem::take(view).with(once);
+    view.on(gateway.state()).permit(host, port)
+}
+
 /// Fails with the denial, or with `None` if the host is allowed but cannot be reached.
 async fn open(
     gateway: &Arc<Gateway>,
+    view: &mut View,
+    guest_port: u16,
     host: &Host,
     port: u16,
 ) -> Result<(Permit, Way, Upstream), Option<Denial>> {
-    let permit = gateway.state().permit(host, port)?;
+    let permit = admit(gateway, view, guest_port, host, port).await?;
     let attempt = Attempt(gateway, Some(&permit));
     let reached = async {
         let way = Way::find(gateway, &permit).await?;
@@ -83,7 +115,7 @@ impl Drop for Attempt<'_> {
 async fn revoked(visit: &Visit) -> Denial {
     let mut states = visit.gateway.state.subscribe();
     loop {
-        let (state, now) = (states.borrow_and_update().clone(), Instant::now());
+        let (state, now) = (visit.view.on(states.borrow_and_update().clone()), Instant::now());
         if let Err(denial) = visit.check(&state) {
             return denial;
         }
@@ -99,7 +131,7 @@ async fn revoked(visit: &Visit) -> Denial {
 
 async fn carry(visit: &Arc<Visit>, mut guest: GuestStream, upstream: Upstream) -> io::Result<()> {
     let (gateway, host, port) = (&visit.gateway, visit.host(), visit.port());
-    let scrutiny = || gateway.state().scrutiny(&visit.permit);
+    let scrutiny = || visit.state().scrutiny(&visit.permit);
     let first = match port {
         80 | 443 => guest.peek().await?,
         _ if scrutiny() == Scrutiny::Never => Vec::new(),

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod approvals;
+mod callers;
 mod connection;
 mod dns;
 mod http;
@@ -17,6 +19,7 @@ mod splice;
 mod state;
 mod tls;
 mod upstream;
+mod view;
 mod visit;
 
 use std::path::Path;
@@ -30,6 +33,8 @@ pub use tls::java_trust_store;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 
+use crate::approvals::{Desk, Question};
+use crate::callers::Callers;
 use crate::dns::Names;
 use crate::http::Budget;
 use crate::log::Log;
@@ -46,6 +51,8 @@ pub struct Gateway {
     budget: Budget,
     names: Mutex<Names>,
     ports: Mutex<Ports>,
+    desk: Option<Arc<Desk>>,
+    callers: Callers,
 }
 
 impl Gateway {
@@ -70,7 +77,9 @@ impl Gateway {
             proxies: spec.proxies,
             authority: authority.map_err(|error| Error::io("make a CA", error))?,
             trust: Trust::new(spec.upstream_cas)?,
-            log: Log::new(sandbox.into(), log, reports),
+            log: Log::new(sandbox.into(), log, reports).keeping_history(spec.keeps_history),
+            desk: spec.asking.map(|asking| Desk::new(sandbox, asking).into()),
+            callers: Callers::default(),
             budget: Budget::default(),
             names: Mutex::default(),
             ports: ports.into(),
@@ -79,10 +88,16 @@ impl Gateway {
 
     /// Makes a change, which holds for the next byte that any connection carries.
     pub fn apply(&self, change: Change) -> Result<(), Error> {
-        let mut state = State::clone(&self.state());
+        let (mut state, words) = (State::clone(&self.state()), change.to_string());
         state.apply(change)?;
         self.state.send_replace(state.into());
+        self.log.amended(words);
         Ok(())
+    }
+
+    /// The requests that wait for an answer, if the sandbox asks or vets.
+    pub fn waiting(&self) -> Option<watch::Receiver<Vec<Arc<Question>>>> {
+        self.desk.as_deref().map(Desk::watch)
     }
 
     /// From now on, every decision is reported.
@@ -126,9 +141,9 @@ impl Gateway {
         self.state().secrets.found_in(bytes).map(Into::into)
     }
 
-    /// Whether any rule allows anything.
+    /// Whether any rule allows anything, or an answer may.
     pub fn is_open(&self) -> bool {
-        !self.state().policy.allow.is_empty()
+        !self.state().policy.allow.is_empty() || self.desk.is_some()
     }
 
     /// Whether an allowed connection may meet one of the [`certificates`](Self::certificates).

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cloche_platform::log_file::LogFile;
 use cloche_policy::{Carried, Denial, Permit, Reason, printable};
-use cloche_protocol::gateway::{Decision, Report, Warning};
+use cloche_protocol::gateway::{Decision, Reached, Report, Warning};
 use cloche_protocol::{Error, ErrorCode};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
@@ -19,6 +19,8 @@ const DENIALS_A_SECOND: u32 = 100;
 const DENIAL_BURST: u32 = 2000;
 /// The most distinct warnings of one kind, or denials of one reason, that the owner is told of.
 const REPORTED_LIMIT: usize = 256;
+/// Of a receipt's hosts, and of its changes.
+const HISTORY_LIMIT: usize = 10_000;
 
 pub struct Log {
     sandbox: String,
@@ -37,6 +39,15 @@ struct State {
     /// When the lines of each reason will have been paid for, so that a flood of one hides no other.
     paid_until: HashMap<Reason, Instant>,
     dropped: u64,
+    history: Option<History>,
+}
+
+/// What has been reported for a receipt.
+#[derive(Default)]
+struct History {
+    reached: HashSet<Reached>,
+    amendments: usize,
+    has_overflowed: bool,
 }
 
 /// What is known of an HTTP request.
@@ -63,16 +74,30 @@ impl Log {
         }
     }
 
+    pub fn keeping_history(self, keeps: bool) -> Self {
+        lock(&self.state).history = keeps.then(History::default);
+        self
+    }
+
+    pub fn amended(&self, words: String) {
+        self.remember(|history| {
+            history.amendments += 1;
+            Some(if history.amendments > HISTORY_LIMIT { Report::Overflowed } else { Report::Amended(words) })
+        });
+    }
+
     pub fn follow(&self) {
         lock(&self.state).is_followed = true;
     }
 
     pub fn allow(&self, permit: &Permit, request: Option<&RequestFacts>) -> Result<(), Unlogged> {
+        self.reached(permit, request.map_or(&[], |request| &request.secrets));
         self.write(&mut lock(&self.state), || self.allowed(permit, request))
     }
 
     /// Records a connection that ended before anything was passed on.
     pub fn unused(&self, permit: &Permit) {
+        self.reached(permit, &[]);
         let _ = self.write(&mut lock(&self.state), || {
             let mut line = self.allowed(permit, None);
             line.carried = Some(Carried::Nothing);
@@ -82,6 +107,8 @@ impl Log {
 
     /// Records that what was allowed could not be reached.
     pub fn failed(&self, permit: &Permit, request: Option<&RequestFacts>, error: &io::Error) {
+        // Its name was looked up, or its address dialled.
+        self.reached(permit, &[]);
         self.write_if_afforded(Reason::AllowRule, || {
             let mut line = self.allowed(permit, request);
             line.error = Some(printable(error.to_string().as_bytes(), 400));
@@ -90,12 +117,23 @@ impl Log {
     }
 
     pub fn deny(&self, denial: &Denial, request: Option<&RequestFacts>) {
-        if is_news(lock(&self.state).reported.entry(denial.reason).or_default(), denial) {
-            let _ = self.reports.send(Report::Denied(denial.clone()));
-        }
+        self.deny_to(None, denial, request);
+    }
+
+    pub fn deny_to(&self, program: Option<&str>, denial: &Denial, request: Option<&RequestFacts>) {
+        let is_told = {
+            let mut state = lock(&self.state);
+            let reported = state.reported.entry(denial.reason).or_default();
+            if is_news(reported, denial) {
+                let _ = self.reports.send(Report::Denied(denial.clone()));
+            }
+            reported.contains(denial)
+        };
+        self.remember(|_| (!is_told).then_some(Report::Overflowed));
         self.write_if_afforded(denial.reason, || {
             let mut line = self.line(denial.reason, denial.host.clone(), denial.port, request);
             (line.rule, line.detail) = (denial.rule.clone(), denial.detail.clone());
+            line.program = program.map(Into::into);
             line
         });
     }
@@ -129,9 +167,32 @@ impl Log {
         })
     }
 
+    fn reached(&self, permit: &Permit, secrets: &[String]) {
+        for secret in secrets.iter().map(Some).chain([None]) {
+            self.remember(|history| {
+                let reached =
+                    Reached { host: permit.host().to_string(), port: permit.port(), secret: secret.cloned() };
+                // The owner's secrets have few hosts, and no flood of others may hide their use.
+                if secret.is_none() && history.reached.len() >= HISTORY_LIMIT {
+                    return (!history.reached.contains(&reached)).then_some(Report::Overflowed);
+                }
+                history.reached.insert(reached.clone()).then_some(Report::Reached(reached))
+            });
+        }
+    }
+
+    fn remember(&self, news: impl FnOnce(&mut History) -> Option<Report>) {
+        let mut state = lock(&self.state);
+        let Some(history) = &mut state.history else { return };
+        let Some(report) = news(history) else { return };
+        if report != Report::Overflowed || !std::mem::replace(&mut history.has_overflowed, true) {
+            let _ = self.reports.send(report);
+        }
+    }
+
     fn allowed(&self, permit: &Permit, request: Option<&RequestFacts>) -> Decision {
         let mut line = self.line(Reason::AllowRule, permit.host().to_string(), permit.port(), request);
-        line.rule = Some(permit.rule().to_string());
+        (line.rule, line.program) = (Some(permit.rule().to_string()), permit.program().map(Into::into));
         line
     }
 

@@ -135,7 +135,7 @@ mod tests {
             "a.test"
                 .parse::<Rule>()
                 .unwrap()
-                .with_terms(Terms { limit: Some(limit.clone()), protocol: None })
+                .with_terms(Terms { limit: Some(limit.clone()), ..Terms::default() })
                 .unwrap()
         };
         let (policy, mut meters) =

@@ -11,10 +11,12 @@ use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 use crate::log::{RequestFacts, Unlogged};
 use crate::state::State;
 use crate::upstream::Way;
+use crate::view::View;
 use crate::{Gateway, lock};
 
 pub struct Visit {
     pub gateway: Arc<Gateway>,
+    pub view: View,
     pub permit: Permit,
     pub way: Way,
     /// Set once the guest has sent all that it will.
@@ -28,6 +30,8 @@ pub struct Visit {
 /// A request whose bodies may be still on their way.
 pub struct InFlight {
     pub request: Request,
+    /// What was approved for it alone.
+    pub view: View,
     pub secrets: Vec<String>,
     pub is_masked: bool,
     /// The limited rules that it was charged to.
@@ -51,6 +55,7 @@ pub struct Departure(pub Arc<Visit>);
 impl Visit {
     pub fn new(
         gateway: Arc<Gateway>,
+        view: View,
         permit: Permit,
         way: Way,
         guest_finished: Arc<SetOnce<()>>,
@@ -58,6 +63,7 @@ impl Visit {
         let (is_logged, is_opaque, exchanges, next_exchange) = Default::default();
         Arc::new(Self {
             gateway,
+            view,
             permit,
             way,
             guest_finished,
@@ -66,6 +72,11 @@ impl Visit {
             exchanges,
             next_exchange,
         })
+    }
+
+    /// With the rules as this connection meets them.
+    pub fn state(&self) -> Arc<State> {
+        self.view.on(self.gateway.state())
     }
 
     pub fn host(&self) -> &Host {
@@ -83,7 +94,7 @@ impl Visit {
     /// Decides on the bytes that follow, which nobody will read.
     pub fn go_opaque(&self) -> Result<Permit, Denial> {
         self.is_opaque.store(true, Relaxed);
-        self.opaque_permit(&self.gateway.state())
+        self.opaque_permit(&self.state())
     }
 
     pub fn track(self: &Arc<Self>, exchange: InFlight, place: OwnedSemaphorePermit) -> Ticket {
@@ -93,7 +104,7 @@ impl Visit {
     }
 
     /// Fails if what it is carrying would not be allowed to begin now.
-    pub fn check(&self, state: &State) -> Result<(), Denial> {
+    pub fn check(&self, state: &Arc<State>) -> Result<(), Denial> {
         let (host, port) = (self.host(), self.port());
         let permit = state.policy.decide(host, port, Traffic::Dial)?;
         self.way.check(&state.policy, &permit)?;
@@ -101,7 +112,11 @@ impl Visit {
             self.opaque_permit(state)?;
         }
         for exchange in lock(&self.exchanges).values() {
-            let permit = state.policy.decide(host, port, Traffic::Request(&exchange.request))?;
+            let permit = exchange.view.on(state.clone()).policy.decide(
+                host,
+                port,
+                Traffic::Request(&exchange.request),
+            )?;
             self.check_budgets(state, &permit, &exchange.charged)?;
             if let Some(name) = exchange.secrets.iter().find(|name| !state.secrets.has(name)) {
                 return Err(self.denial(Reason::SecretUnavailable, format_args!("{name} was removed")));
@@ -135,7 +150,7 @@ impl Visit {
 
     pub fn deny(&self, denial: Denial, request: Option<&RequestFacts>) -> Refusal {
         self.is_logged.store(true, Relaxed);
-        Refusal::new(&self.gateway, denial, request)
+        Refusal::new(&self.gateway, &self.view, denial, request)
     }
 
     fn opaque_permit(&self, state: &State) -> Result<Permit, Denial> {
@@ -150,8 +165,8 @@ impl Visit {
 }
 
 impl Refusal {
-    pub fn new(gateway: &Gateway, denial: Denial, request: Option<&RequestFacts>) -> Self {
-        gateway.log.deny(&denial, request);
+    pub fn new(gateway: &Gateway, view: &View, denial: Denial, request: Option<&RequestFacts>) -> Self {
+        gateway.log.deny_to(view.program(), &denial, request);
         Self(denial)
     }
 }

@@ -16,6 +16,7 @@ mod link;
 mod network;
 mod places;
 mod server;
+mod sockets;
 mod spawn;
 mod tunnel;
 mod workspace;

@@ -113,6 +113,9 @@ impl Server {
             match message {
                 ToAgent::Ping => self.link.send(&FromAgent::Pong),
                 ToAgent::SetClock(since_epoch) => self.set_clock(since_epoch),
+                ToAgent::WhoCalls(port, named) => {
+                    self.link.send(&FromAgent::Calls(port, crate::sockets::caller(port, named)))
+                }
                 ToAgent::Hold => self.hold()?,
                 ToAgent::Release(_) | ToAgent::Revive(_) => return Err(io::Error::other("it was not held")),
                 ToAgent::Write { path, contents } => {

@@ -31,6 +31,7 @@ pub enum Reason {
     LimitReached,
     ProtocolRule,
     BudgetSpent,
+    Vetoed,
 }
 
 /// Something that the gateway refused. All its text is safe to print.
@@ -92,6 +93,14 @@ impl Denial {
         Self { detail: Some(printable(detail.to_string().as_bytes(), 400)), ..self }
     }
 
+    /// The narrowest rules that would cover it: for a connection, its host and port alone.
+    pub fn missing_rules(&self) -> Vec<String> {
+        match (&self.request, self.host.parse::<Host>()) {
+            (Some(_), _) => self.missing_rules.to_vec(),
+            (None, host) => host.iter().map(|host| format!("{host}:{}", self.port)).collect(),
+        }
+    }
+
     /// The flag of `cloche run`, quoted for a shell, that would allow this; if one would.
     pub fn allowing_flag(&self) -> Option<String> {
         let host: Host = self.host.parse().ok()?;
@@ -143,6 +152,7 @@ impl fmt::Display for Denial {
             Reason::LimitReached => "the sandbox is at a limit of the gateway",
             Reason::ProtocolRule => "it is not what its rule allows in that protocol",
             Reason::BudgetSpent => "a rule's limit is used up",
+            Reason::Vetoed => "it was vetoed",
         };
         write!(f, ": {why}")?;
         match self.detail.as_ref().or(self.rule.as_ref()) {

@@ -1,7 +1,8 @@
 //! `decide()`, and the values that prove it was asked.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,9 @@ pub struct Policy {
     /// The most that the machine-wide policy lets it allow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ceiling: Option<Box<Policy>>,
+    /// The executable that it was narrowed to.
+    #[serde(skip)]
+    pub program: Option<Arc<str>>,
 }
 
 /// What is to be sent to a host.
@@ -56,6 +60,7 @@ pub struct Permit {
     port: u16,
     rule: Rule,
     budgets: Vec<Rule>,
+    program: Option<Arc<str>>,
 }
 
 /// Addresses that passed the guard. Only [`Policy::route`] makes one, and nothing else is dialled.
@@ -97,7 +102,21 @@ impl Policy {
             port,
             rule: rule.clone(),
             budgets: budgets.into_iter().cloned().collect(),
+            program: self.program.clone(),
         })
+    }
+
+    /// The programs that the rules for a host and port name.
+    pub fn programs_at(&self, host: &Host, port: u16) -> Vec<String> {
+        let named = self.allow.iter().filter_map(|rule| rule.programs().filter(|_| rule.opens(host, port)));
+        named.flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Makes it the policy of the executable at `path`, to which these `names` lead. Until then no rule that
+    /// names programs allows anything.
+    pub fn narrow_to_program(&mut self, path: &str, names: &[String]) {
+        self.allow.narrow_to_program(names);
+        self.program = Some(path.into());
     }
 
     /// One rule's protocol for each in which a request must be read before it can be decided.
@@ -331,6 +350,10 @@ impl Permit {
 
     pub fn rule(&self) -> &Rule {
         &self.rule
+    }
+
+    pub fn program(&self) -> Option<&str> {
+        self.program.as_deref()
     }
 
     /// The limited rules that the request must be charged to.

@@ -18,6 +18,9 @@ use crate::{Host, Rule, special};
 #[serde(transparent)]
 pub struct Rules {
     list: Vec<Rule>,
+    /// Until the program is known, a rule that names some matches nothing.
+    #[serde(skip)]
+    knows_program: bool,
     #[serde(skip)]
     index: OnceLock<Arc<Index>>,
 }
@@ -68,6 +71,12 @@ impl Rules {
         self.matching(host, port).only(|rule| rule.covers(host, port))
     }
 
+    /// Keeps those for a program of these names, and those for any.
+    pub(crate) fn narrow_to_program(&mut self, names: &[String]) {
+        self.retain(|rule| rule.programs().is_none_or(|paths| names.iter().any(|name| paths.contains(name))));
+        self.knows_program = true;
+    }
+
     /// The ports that the rules for a host name.
     pub(crate) fn ports_of(&self, host: &Host) -> Vec<RangeInclusive<u16>> {
         let mut ports = Vec::new();
@@ -96,7 +105,10 @@ impl Rules {
     fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
-            self.list.iter().enumerate().for_each(|(position, rule)| index.add(position, rule));
+            let rules = self.list.iter().enumerate();
+            rules
+                .filter(|(_, rule)| self.knows_program || rule.programs().is_none())
+                .for_each(|(position, rule)| index.add(position, rule));
             index.into()
         })
     }
@@ -220,7 +232,7 @@ impl DerefMut for Rules {
 
 impl From<Vec<Rule>> for Rules {
     fn from(list: Vec<Rule>) -> Self {
-        Self { list, index: OnceLock::new() }
+        Self { list, ..Self::default() }
     }
 }
 

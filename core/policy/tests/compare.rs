@@ -332,7 +332,7 @@ fn no_limit_is_wrongly_proved_to_be_kept() {
             per: seconds.map(std::time::Duration::from_secs),
             ..Limit::default()
         });
-        let rule = "a.test".parse::<Rule>().unwrap().with_terms(Terms { limit, protocol: None });
+        let rule = "a.test".parse::<Rule>().unwrap().with_terms(Terms { limit, ..Terms::default() });
         Policy { allow: rule.into_iter().collect(), ..Policy::default() }
     };
     let is_kept =
@@ -450,4 +450,61 @@ fn a_change_to_a_list_is_seen_by_the_next_decision() {
     assert!(allows(&policy));
     policy.allow.pop();
     assert!(!allows(&policy));
+}
+
+#[test]
+fn it_is_exact_for_each_program() {
+    let line = (words("a.test|GET a.test/a|*.test|b.test"), words("||/a|/b|/a /b"), 0..3u8);
+    let rule = |text: &str, programs: &str| {
+        let programs =
+            Some(programs.split_whitespace().map(String::from).collect()).filter(|_| !programs.is_empty());
+        text.parse::<Rule>().unwrap().with_terms(Terms { programs, ..Terms::default() }).unwrap()
+    };
+    let world = World {
+        hosts: ["a.test", "b.test", "c.test"].map(|host| host.parse().unwrap()).into(),
+        ports: vec![443],
+        requests: requests("GET|POST", "a|b", 1),
+        answers: Vec::new(),
+    };
+    let (config, proved) = (
+        ProptestConfig {
+            cases: 400,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        },
+        Cell::new(0),
+    );
+    let check = |lines: Vec<(&str, &str, u8)>| {
+        let side = |other| Policy {
+            allow: lines.iter().filter(|line| line.2 != other).map(|line| rule(line.0, line.1)).collect(),
+            ..Policy::default()
+        };
+        let (old, new) = (side(0), side(1));
+        let gains_as = |names: &str| {
+            let (mut old, mut new, names) =
+                (old.clone(), new.clone(), names.split_whitespace().map(String::from).collect::<Vec<_>>());
+            [&mut old, &mut new].into_iter().for_each(|policy| policy.narrow_to_program("/x", &names));
+            missed(&old, &new, &world).is_some()
+        };
+        let is_proved = compare(&old, &new, &OWN).is_empty();
+        prop_assert_eq!(is_proved, !["", "/a", "/b", "/a /b"].into_iter().any(gains_as));
+        proved.set(proved.get() + u32::from(is_proved));
+        Ok(())
+    };
+    TestRunner::new(config).run(&prop::collection::vec(line, 1..6), check).unwrap();
+    assert!((60..340).contains(&proved.get()), "{proved:?}");
+
+    let unknown = Policy { allow: vec![rule("a.test", "/a")].into(), ..Policy::default() };
+    assert!(unknown.decide(&world.hosts[0], 443, Traffic::Dial).is_err());
+    let limited = |programs: &[&str]| {
+        let terms =
+            |name: &&str| Terms { programs: Some(name.split(' ').map(String::from).collect()), ..terms("5") };
+        Policy {
+            allow: programs.iter().map(|name| rule("a.test", "").with_terms(terms(name)).unwrap()).collect(),
+            ..Policy::default()
+        }
+    };
+    assert_eq!(compare(&limited(&["/a /b"]), &limited(&["/a /b"]), &OWN), []);
+    assert_ne!(compare(&limited(&["/a /b"]), &limited(&["/a", "/b"]), &OWN), []);
 }

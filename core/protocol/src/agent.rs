@@ -64,6 +64,15 @@ pub enum ShareKind {
     VirtioFs,
 }
 
+/// The program behind a connection. The guest may lie.
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+pub struct Caller {
+    /// Of its executable.
+    pub path: String,
+    /// Those of the programs that were asked about which lead to that.
+    pub names: Vec<String>,
+}
+
 /// Makes a guest that was resumed from a snapshot a sandbox of its own.
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
 pub struct Revival {
@@ -109,6 +118,8 @@ pub enum ToAgent {
     Ping,
     /// The host's time since 1970, which a VM that was paused has lost track of.
     SetClock(Duration),
+    /// Asks which program is connecting from this port of the guest's, and whether it is any of these.
+    WhoCalls(u16, Vec<String>),
     /// Stops every command and flushes the disk. After `Held`, the link is silent both ways until `Release`
     /// or, in a copy of the guest, `Revive`.
     Hold,
@@ -134,4 +145,5 @@ pub enum FromAgent {
     },
     Pong,
     Held,
+    Calls(u16, Option<Caller>),
 }

@@ -167,6 +167,21 @@ pub enum Jail {
     Reduced,
 }
 
+impl CommandEvent {
+    /// If it is a command's last, the status that `cloche run` would exit with.
+    pub fn status(&self) -> Option<u8> {
+        Some(match self {
+            Self::Exited { timed_out: true, .. } => 124,
+            Self::Exited { exit: Exit::Code(code), .. } => *code,
+            Self::Exited { exit: Exit::Signal(signal), .. } => signal.saturating_add(128),
+            Self::Failed(error) if error.code() == ErrorCode::CommandNotFound => 127,
+            Self::Failed(error) if error.code() == ErrorCode::CommandNotExecutable => 126,
+            Self::Failed(_) => 125,
+            _ => return None,
+        })
+    }
+}
+
 impl SandboxInfo {
     #[doc(hidden)]
     pub fn new(id: String, engine: Engine, engine_notice: Option<String>, jail_gap: Option<JailGap>) -> Self {

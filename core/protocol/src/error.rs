@@ -64,6 +64,8 @@ pub enum ErrorCode {
     SandboxExists,
     /// The sandbox is stopped or paused.
     SandboxStopped,
+    /// No request waits under that id.
+    ApprovalNotFound,
     /// There is no snapshot of that name.
     SnapshotNotFound,
     /// The sandbox's memory cannot be saved, though its disk can.

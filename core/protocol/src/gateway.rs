@@ -21,6 +21,9 @@ pub struct GatewaySpec {
     pub changes: Vec<Change>,
     pub upstream_cas: Vec<UpstreamCa>,
     pub proxies: Proxies,
+    pub asking: Option<crate::approvals::Asking>,
+    /// Whether it reports what a receipt needs.
+    pub keeps_history: bool,
     pub ports: Vec<PublishedPort>,
     /// With this, the supervisor's stdout is a decision log.
     pub log: Option<LogSpec>,
@@ -97,14 +100,41 @@ pub enum Change {
     RemoveSecret(String),
 }
 
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Allow(rule) => write!(f, "allow {rule}"),
+            Self::Deny(rule) => write!(f, "deny {rule}"),
+            Self::Revoke(rule) => write!(f, "revoke {rule}"),
+            Self::AddSecret(secret) => write!(f, "add the secret {}", secret.terms.name),
+            Self::RotateSecret(name, _) => write!(f, "rotate the secret {name}"),
+            Self::RemoveSecret(name) => write!(f, "remove the secret {name}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Report {
     /// Sent once for each distinct denial, up to a limit.
     Denied(Denial),
     /// Likewise.
     Warned(Warning),
+    /// For a receipt: sent once for each distinct one, up to a limit.
+    Reached(Reached),
+    /// For a receipt: a change to the rules or the secrets, in words.
+    Amended(String),
+    /// For a receipt: a limit was met, so one of the lists is not whole.
+    Overflowed,
     /// Sent for every line of the log, once the owner has asked.
     Decided(Decision),
+}
+
+/// Where traffic went, and a secret that went there.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct Reached {
+    pub host: String,
+    pub port: u16,
+    pub secret: Option<String>,
 }
 
 /// Something that was allowed and went wrong, for a reason that only the owner can mend.
@@ -139,6 +169,9 @@ pub struct Decision {
     /// What a rule would need to know, where the method and the path do not tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub carried: Option<Carried>,
+    /// The executable that made the connection, where a rule names programs. The guest reports it, and may lie.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
     /// The names of the secrets that the request carried.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
@@ -175,6 +208,7 @@ impl Decision {
             method,
             path,
             carried,
+            program: None,
             secrets,
             detail,
             error,

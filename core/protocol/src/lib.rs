@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 pub mod agent;
+#[cfg(feature = "host")]
+pub mod approvals;
 pub mod command;
 #[cfg(feature = "host")]
 pub mod control;

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod detached;
+mod door;
 mod failure;
 mod life;
 mod relay;

@@ -120,7 +120,9 @@ impl Relay {
         let out_of_turn = || Failure::Violation("it sent a message out of turn".into());
         let (id, message) = match message {
             FromAgent::Pong => return self.pinged.take().map(drop).ok_or_else(out_of_turn),
-            FromAgent::Ready | FromAgent::Held | FromAgent::NoPlace { .. } => return Err(out_of_turn()),
+            FromAgent::Ready | FromAgent::Held | FromAgent::Calls(..) | FromAgent::NoPlace { .. } => {
+                return Err(out_of_turn());
+            }
             FromAgent::Stopped { id, by_signal, out_of_memory } => {
                 let command =
                     self.commands.get_mut(&id).filter(|command| matches!(command.stage, Stage::Running));

@@ -35,6 +35,10 @@ impl Player {
             "process.close_stdin" => process().close_input(),
             "process.close" => process().cancel(),
             "process.read_until" => return read_until(process(), first.as_str().unwrap()),
+            "sandbox.on_approval" => {
+                let target = self.newest["sandbox"].1.clone();
+                std::thread::spawn(move || answer_by_path(&target));
+            }
             "decisions.next" => {
                 let mut decision = value(&next(&self.newest["decisions"].0, FOREVER)?);
                 decision.as_object_mut().map(|fields| fields.entry("secrets").or_insert(json!([])));
@@ -90,6 +94,17 @@ impl Player {
         self.newest.insert(made, (operation, result["target"].as_str().unwrap_or_default().into()));
         Ok(result["info"].take())
     }
+}
+
+fn answer_by_path(sandbox: &str) -> Result<(), Value> {
+    let call = |name, request: Value| {
+        next(&Operation::start(name, sandbox, &request.to_string(), Vec::new()), FOREVER)
+    };
+    while let approval @ Value::Object(_) = value(&call("sandbox.next_approval", json!({}))?) {
+        let answer = |reply: &str| call("sandbox.answer", json!({ "id": approval["id"], "reply": reply }));
+        answer(&approval["path"].as_str().unwrap()[1..]).or_else(|_| answer("deny"))?;
+    }
+    Ok(())
 }
 
 fn next(operation: &Operation, patience: Duration) -> Result<Event, Value> {

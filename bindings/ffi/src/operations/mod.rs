@@ -1,5 +1,6 @@
 //! Every operation. A line here, and `make generate`, give each SDK its method.
 
+mod approvals;
 mod changes;
 mod code;
 mod commands;
@@ -85,6 +86,10 @@ operations! {
     plain "sandbox.remove_secret" => sandbox::remove_secret,
     /// Each line of the decision log from now on, until the sandbox ends.
     custom "sandbox.decisions" => sandbox::decisions,
+    /// Waits for the next request that waits for an answer. It gives each once, and nothing once the sandbox has ended.
+    plain "sandbox.next_approval" => approvals::next,
+    /// Settles one of its requests, and gives it.
+    plain "sandbox.answer" => approvals::answer_own,
     /// What the gateway has denied: the first 256 distinct denials of each reason.
     plain "sandbox.denials" => sandbox::denials,
     /// What was allowed and failed for a reason that you can mend, such as a secret that got a 401.
@@ -140,6 +145,11 @@ operations! {
     plain "files.copy_in" => files::copy_in,
     /// The same, out of the guest. Do not copy over a folder whose files your machine runs.
     plain "files.copy_out" => files::copy_out,
+
+    /// The requests that wait for an answer, in all your sandboxes.
+    plain "approvals.list" => approvals::list,
+    /// Settles one of them, and gives it.
+    plain "approvals.answer" => approvals::answer,
 
     /// The detached sandboxes, by name.
     plain "sandboxes.list" => detached::list,

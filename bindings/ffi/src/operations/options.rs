@@ -73,6 +73,14 @@ pub struct Options {
     log: Option<Path>,
     /// The size at which the log is rotated. By default `32M`.
     log_size: Option<String>,
+    /// Lets a request that no rule covers wait for an answer, instead of being denied at once.
+    ask: Option<bool>,
+    /// Lets each inspected request that a rule allows wait for an answer too, which may veto it.
+    vet: Option<bool>,
+    /// How long such a request waits before it is denied. By default a minute.
+    ask_timeout: Option<Duration>,
+    /// Writes a receipt of the run to this file, as JSON, when the sandbox is closed.
+    receipt: Option<Path>,
     /// A snapshot to start from. The sandbox has the settings of the one that was saved, and these add to them.
     from_snapshot: Option<String>,
     /// Makes it outlive this process, with a disk that outlasts a stop. Closing it then only disconnects.
@@ -212,6 +220,12 @@ impl Options {
         builder = self.name.into_iter().fold(builder, SandboxBuilder::name);
         builder = each(self.labels).fold(builder, |builder, (key, value)| builder.label(key, value));
         builder = self.main_command.into_iter().fold(builder, SandboxBuilder::main_command);
+        builder = self.ask.into_iter().filter(|is_on| *is_on).fold(builder, SandboxBuilder::ask);
+        builder = self.vet.into_iter().filter(|is_on| *is_on).fold(builder, SandboxBuilder::vet);
+        builder = self.receipt.into_iter().map(|path| path.0).fold(builder, SandboxBuilder::receipt);
+        if let Some(time) = self.ask_timeout {
+            builder = builder.ask_timeout(time.parse("ask_timeout")?);
+        }
         if let Some(time) = self.idle_timeout {
             builder = builder.idle_timeout(time.parse("idle_timeout")?);
         }

@@ -19,6 +19,8 @@ pub struct Held {
     sandbox: RwLock<Option<Sandbox>>,
     is_closing: watch::Sender<bool>,
     remains: OnceLock<Remains>,
+    /// From the first call that waits for one.
+    pub approvals: tokio::sync::Mutex<Option<cloche::Approvals>>,
 }
 
 /// What is still known of a closed sandbox.
@@ -158,6 +160,7 @@ pub async fn close(call: &mut Call, _: Nothing) -> Result<()> {
     let closing = tokio::spawn(async move {
         let mut slot = held.sandbox.write().await;
         if let Some(mut sandbox) = slot.take() {
+            held.approvals.lock().await.take();
             let outcome = sandbox.close().await;
             held.remains.get_or_init(|| Remains {
                 outcome,
@@ -239,6 +242,7 @@ impl Created {
             sandbox: Some(sandbox).into(),
             is_closing: watch::Sender::new(false),
             remains: OnceLock::new(),
+            approvals: Default::default(),
         };
         let info = SandboxInfo { id, name, engine, jail, jail_gap, notices, ports: all(ports), is_resumed };
         Self { target: call.own(held), info }

@@ -8,6 +8,10 @@ module Cloche
     # @param allow [Array<String>] Rules such as `example.com`, `*.example.com:8443` or `GET
     #   api.example.com/v1/**`; or the long form, as a line of YAML or JSON: `{rule: example.com/app.git,
     #   git: {}}`.
+    # @param ask [Boolean] Lets a request that no rule covers wait for an answer, instead of being denied
+    #   at once.
+    # @param ask_timeout [Numeric, String] How long such a request waits before it is denied. By default a
+    #   minute.
     # @param cpus [Integer] By default a VM has 1, and the process engine no limit.
     # @param deny [Array<String>] Rules that deny, whatever allows.
     # @param detach [Boolean] Makes it outlive this process, with a disk that outlasts a stop. Closing it
@@ -48,6 +52,8 @@ module Cloche
     #   or `apt` uses.
     # @param proxy [String] The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`,
     #   `HTTP_PROXY` or `ALL_PROXY`.
+    # @param receipt [String, Pathname] Writes a receipt of the run to this file, as JSON, when the
+    #   sandbox is closed.
     # @param resolve [Hash{String => String}] The address to dial for each name, private or not. It allows
     #   nothing.
     # @param secrets [Array<String, Secret, Hash>] Credentials that the guest can use but never read. The
@@ -56,11 +62,15 @@ module Cloche
     # @param timeout [Numeric, String] The time limit of commands that set none.
     # @param upstream_ca [Array<String, Pathname>] Files of CAs to trust for upstream servers too.
     # @param user [String] The `USER[:GROUP]` of commands that name none. By default the image's.
+    # @param vet [Boolean] Lets each inspected request that a rule allows wait for an answer too, which
+    #   may veto it.
     # @param workspace [String, Workspace, Hash] The folder to work in, at the same path. The short form
     #   is `DIR[:review|rw|ro]`.
     # @param on_progress [#call] Gets each Progress, on the thread that made the call.
     def self.create(
       allow: nil,
+      ask: nil,
+      ask_timeout: nil,
       cpus: nil,
       deny: nil,
       detach: nil,
@@ -88,18 +98,22 @@ module Cloche
       ports: nil,
       presets: nil,
       proxy: nil,
+      receipt: nil,
       resolve: nil,
       secrets: nil,
       setup: nil,
       timeout: nil,
       upstream_ca: nil,
       user: nil,
+      vet: nil,
       workspace: nil,
       on_progress: nil,
       &block
     )
       request = Operation::Request.new("create", {
         allow:,
+        ask:,
+        ask_timeout:,
         cpus:,
         deny:,
         detach:,
@@ -127,12 +141,14 @@ module Cloche
         ports:,
         presets:,
         proxy:,
+        receipt:,
         resolve:,
         secrets:,
         setup:,
         timeout:,
         upstream_ca:,
         user:,
+        vet:,
         workspace:
       }, {})
       start_create(request, on_progress, &block)
@@ -371,6 +387,23 @@ module Cloche
       start_decisions(request, &block)
     end
 
+    # Waits for the next request that waits for an answer. It gives each once, and nothing once the
+    # sandbox has ended.
+    # @return [Approval, nil]
+    def next_approval
+      request = Operation::Request.new("sandbox.next_approval", {}, {})
+      perform(request, Approval)
+    end
+
+    # Settles one of its requests, and gives it.
+    # @param id [String]
+    # @param reply [:once, :sandbox, :deny, :never]
+    # @return [Approval]
+    def answer(id, reply)
+      request = Operation::Request.new("sandbox.answer", { id:, reply: }, {})
+      perform(request, Approval)
+    end
+
     # What the gateway has denied: the first 256 distinct denials of each reason.
     # @return [Array<Denial>]
     def denials
@@ -606,6 +639,27 @@ module Cloche
     end
   end
 
+  # The calls about approvals. They need no sandbox.
+  module Approvals
+    class << self
+      # The requests that wait for an answer, in all your sandboxes.
+      # @return [Array<Approval>]
+      def list
+        request = Operation::Request.new("approvals.list", {}, {})
+        Operation.run("", request, [Approval])
+      end
+
+      # Settles one of them, and gives it.
+      # @param id [String]
+      # @param reply [:once, :sandbox, :deny, :never]
+      # @return [Approval]
+      def answer(id, reply)
+        request = Operation::Request.new("approvals.answer", { id:, reply: }, {})
+        Operation.run("", request, Approval)
+      end
+    end
+  end
+
   # The calls about sandboxes. They need no sandbox.
   module Sandboxes
     class << self
@@ -745,6 +799,10 @@ module Cloche
     # @param allow [Array<String>] Rules such as `example.com`, `*.example.com:8443` or `GET
     #   api.example.com/v1/**`; or the long form, as a line of YAML or JSON: `{rule: example.com/app.git,
     #   git: {}}`.
+    # @param ask [Boolean] Lets a request that no rule covers wait for an answer, instead of being denied
+    #   at once.
+    # @param ask_timeout [Numeric, String] How long such a request waits before it is denied. By default a
+    #   minute.
     # @param cpus [Integer] By default a VM has 1, and the process engine no limit.
     # @param deny [Array<String>] Rules that deny, whatever allows.
     # @param detach [Boolean] Makes it outlive this process, with a disk that outlasts a stop. Closing it
@@ -787,6 +845,8 @@ module Cloche
     #   or `apt` uses.
     # @param proxy [String] The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`,
     #   `HTTP_PROXY` or `ALL_PROXY`.
+    # @param receipt [String, Pathname] Writes a receipt of the run to this file, as JSON, when the
+    #   sandbox is closed.
     # @param resolve [Hash{String => String}] The address to dial for each name, private or not. It allows
     #   nothing.
     # @param secrets [Array<String, Secret, Hash>] Credentials that the guest can use but never read. The
@@ -795,12 +855,16 @@ module Cloche
     # @param timeout [Numeric, String] The time limit of commands that set none.
     # @param upstream_ca [Array<String, Pathname>] Files of CAs to trust for upstream servers too.
     # @param user [String] The `USER[:GROUP]` of commands that name none. By default the image's.
+    # @param vet [Boolean] Lets each inspected request that a rule allows wait for an answer too, which
+    #   may veto it.
     # @param workspace [String, Workspace, Hash] The folder to work in, at the same path. The short form
     #   is `DIR[:review|rw|ro]`.
     # @param on_progress [#call] Gets each Progress, on the thread that made the call.
     def self.create(
       size,
       allow: nil,
+      ask: nil,
+      ask_timeout: nil,
       cpus: nil,
       deny: nil,
       detach: nil,
@@ -829,12 +893,14 @@ module Cloche
       ports: nil,
       presets: nil,
       proxy: nil,
+      receipt: nil,
       resolve: nil,
       secrets: nil,
       setup: nil,
       timeout: nil,
       upstream_ca: nil,
       user: nil,
+      vet: nil,
       workspace: nil,
       on_progress: nil,
       &block
@@ -842,6 +908,8 @@ module Cloche
       request = Operation::Request.new("pool.create", {
         size:,
         allow:,
+        ask:,
+        ask_timeout:,
         cpus:,
         deny:,
         detach:,
@@ -870,12 +938,14 @@ module Cloche
         ports:,
         presets:,
         proxy:,
+        receipt:,
         resolve:,
         secrets:,
         setup:,
         timeout:,
         upstream_ca:,
         user:,
+        vet:,
         workspace:
       }, {})
       start_create(request, on_progress, &block)

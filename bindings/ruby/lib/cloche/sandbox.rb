@@ -32,11 +32,35 @@ module Cloche
       @running = {}.compare_by_identity
     end
 
+    # Answers each request that waits with the block's value, in a thread, until the sandbox is closed. If the
+    # block raises, that request is denied and the exception is printed.
+    # @yieldparam approval [Approval]
+    # @yieldreturn [:once, :sandbox, :deny, :never]
+    # @return [Thread]
+    def on_approval(&decide)
+      Thread.new do
+        while (approval = next_approval)
+          settle(approval, decide)
+        end
+      end
+    end
+
     def inspect = "#<#{self.class} #{info.id}>"
 
     private
 
     def perform(...) = Operation.run(@target, ...)
+
+    def settle(approval, decide)
+      answer(approval.id, decide.call(approval))
+    rescue StandardError => e
+      begin
+        answer(approval.id, :deny)
+        warn e.full_message
+      rescue Error::ApprovalNotFound, Error::Closed
+        nil
+      end
+    end
 
     def start_spawn(request)
       process = Operation.start(@target, request) do |operation|

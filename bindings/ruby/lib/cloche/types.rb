@@ -124,6 +124,11 @@ module Cloche
       CODE = :sandbox_stopped
     end
 
+    # No request waits under that id.
+    class ApprovalNotFound < Error
+      CODE = :approval_not_found
+    end
+
     # There is no snapshot of that name.
     class SnapshotNotFound < Error
       CODE = :snapshot_not_found
@@ -649,6 +654,74 @@ module Cloche
     def value = @values[:value]
   end
 
+  # A request that waits for an answer. The guest chose much of its text, and all of it is safe to
+  # print.
+  class Approval < Record
+    FIELDS = {
+      id: nil,
+      sandbox: nil,
+      host: nil,
+      port: nil,
+      is_allowed: nil,
+      rules: [nil],
+      gains: [nil],
+      secrets: [nil],
+      expires: nil,
+      method: nil,
+      path: nil
+    }.freeze
+
+    def initialize(
+      id:,
+      sandbox:,
+      host:,
+      port:,
+      is_allowed:,
+      rules:,
+      gains:,
+      secrets:,
+      expires:,
+      method: nil,
+      path: nil
+    )
+      super(id:, sandbox:, host:, port:, is_allowed:, rules:, gains:, secrets:, expires:, method:, path:)
+    end
+
+    # @return [String] What it is answered by.
+    def id = @values[:id]
+
+    # @return [String] The id of its sandbox.
+    def sandbox = @values[:sandbox]
+
+    # @return [String] The name or the address that it is for.
+    def host = @values[:host]
+
+    # @return [Integer] The port there.
+    def port = @values[:port]
+
+    # @return [Boolean] Whether a rule allows it, and it waits only to be vetted.
+    def is_allowed = @values[:is_allowed]
+    alias allowed? is_allowed
+
+    # @return [Array<String>] The rules that allowing it for the sandbox would add.
+    def rules = @values[:rules]
+
+    # @return [Array<String>] What those would allow beyond the sandbox's own, each with an example.
+    def gains = @values[:gains]
+
+    # @return [Array<String>] The secrets that are bound to the host, and so could be sent.
+    def secrets = @values[:secrets]
+
+    # @return [String] When it is denied if nobody has answered. RFC 3339, in UTC.
+    def expires = @values[:expires]
+
+    # @return [String, nil] Absent if it is a whole connection that waits.
+    def method = @values[:method]
+
+    # @return [String, nil] Likewise. It has no query.
+    def path = @values[:path]
+  end
+
   # Something that the gateway refused. All its text is safe to print.
   class Denial < Record
     FIELDS = {
@@ -677,7 +750,8 @@ module Cloche
 
     # @return [:allow_rule, :no_matching_rule, :deny_rule, :invalid_host, :invalid_path, :invalid_request,
     #   :override_header, :name_mismatch, :private_address, :secret_host_mismatch, :secret_unavailable,
-    #   :unsupported_protocol, :unmaskable_response, :limit_reached, :protocol_rule, :budget_spent]
+    #   :unsupported_protocol, :unmaskable_response, :limit_reached, :protocol_rule, :budget_spent,
+    #   :vetoed]
     def reason = @values[:reason]
 
     # @return [String]
@@ -1252,6 +1326,7 @@ module Cloche
       error: nil,
       method: nil,
       path: nil,
+      program: nil,
       rule: nil,
       secrets: [nil]
     }.freeze
@@ -1268,6 +1343,7 @@ module Cloche
       error: nil,
       method: nil,
       path: nil,
+      program: nil,
       rule: nil,
       secrets: nil
     )
@@ -1283,6 +1359,7 @@ module Cloche
         error:,
         method:,
         path:,
+        program:,
         rule:,
         secrets: secrets || []
       )
@@ -1305,7 +1382,8 @@ module Cloche
 
     # @return [:allow_rule, :no_matching_rule, :deny_rule, :invalid_host, :invalid_path, :invalid_request,
     #   :override_header, :name_mismatch, :private_address, :secret_host_mismatch, :secret_unavailable,
-    #   :unsupported_protocol, :unmaskable_response, :limit_reached, :protocol_rule, :budget_spent]
+    #   :unsupported_protocol, :unmaskable_response, :limit_reached, :protocol_rule, :budget_spent,
+    #   :vetoed]
     def reason = @values[:reason]
 
     # @return [:nothing, :websocket, :other_upgrade, :override_header, nil] What a rule would need to
@@ -1323,6 +1401,10 @@ module Cloche
 
     # @return [String, nil] Without the query, which may hold credentials of the guest's own.
     def path = @values[:path]
+
+    # @return [String, nil] The executable that made the connection, where a rule names programs. The
+    #   guest reports it, and may lie.
+    def program = @values[:program]
 
     # @return [String, nil]
     def rule = @values[:rule]

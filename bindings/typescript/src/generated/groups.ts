@@ -4,6 +4,18 @@ import { call } from "../call.js";
 import * as signatures from "./signatures.js";
 import type * as types from "./types.js";
 
+export const approvals = {
+  /** The requests that wait for an answer, in all your sandboxes. */
+  list(options?: types.CallOptions): Promise<types.Approval[]> {
+    return call(signatures.approvalsList, null, [], options);
+  },
+
+  /** Settles one of them, and gives it. */
+  answer(id: string, reply: types.Reply, options?: types.CallOptions): Promise<types.Approval> {
+    return call(signatures.approvalsAnswer, null, [id, reply], options);
+  },
+};
+
 export const sandboxes = {
   /** The detached sandboxes, by name. */
   list(options?: types.CallOptions): Promise<types.StoredSandbox[]> {

@@ -107,6 +107,19 @@ export abstract class SandboxMethods {
     return call(signatures.sandboxRemoveSecret, this.#target, [name], options);
   }
 
+  /**
+   * Waits for the next request that waits for an answer. It gives each once, and nothing once the sandbox has
+   * ended.
+   */
+  nextApproval(options?: types.CallOptions): Promise<types.Approval | null> {
+    return call(signatures.sandboxNextApproval, this.#target, [], options);
+  }
+
+  /** Settles one of its requests, and gives it. */
+  answer(id: string, reply: types.Reply, options?: types.CallOptions): Promise<types.Approval> {
+    return call(signatures.sandboxAnswer, this.#target, [id, reply], options);
+  }
+
   /** What the gateway has denied: the first 256 distinct denials of each reason. */
   denials(options?: types.CallOptions): Promise<types.Denial[]> {
     return call(signatures.sandboxDenials, this.#target, [], options);

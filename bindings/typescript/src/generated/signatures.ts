@@ -163,6 +163,22 @@ export const CodeResult: Shape = {
   ],
 };
 
+export const Approval: Shape = {
+  fields: [
+    ["id", "id", "scalar"],
+    ["sandbox", "sandbox", "scalar"],
+    ["host", "host", "scalar"],
+    ["port", "port", "scalar"],
+    ["isAllowed", "is_allowed", "scalar"],
+    ["rules", "rules", { list: "scalar" }],
+    ["gains", "gains", { list: "scalar" }],
+    ["secrets", "secrets", { list: "scalar" }],
+    ["expires", "expires", "scalar"],
+    ["method", "method", "scalar"],
+    ["path", "path", "scalar"],
+  ],
+};
+
 export const Denial: Shape = {
   fields: [
     ["reason", "reason", "scalar"],
@@ -367,6 +383,7 @@ export const Decision: Shape = {
     ["error", "error", "scalar"],
     ["method", "method", "scalar"],
     ["path", "path", "scalar"],
+    ["program", "program", "scalar"],
     ["rule", "rule", "scalar"],
     ["secrets", "secrets", { list: "scalar" }],
   ],
@@ -385,6 +402,8 @@ export const create: Signature = {
   arguments: [],
   options: [
     ["allow", "allow", { maybe: { list: "scalar" } }],
+    ["ask", "ask", "scalar"],
+    ["askTimeout", "ask_timeout", "scalar"],
     ["cpus", "cpus", "scalar"],
     ["deny", "deny", { maybe: { list: "scalar" } }],
     ["detach", "detach", "scalar"],
@@ -412,12 +431,14 @@ export const create: Signature = {
     ["ports", "ports", { maybe: { list: "scalar" } }],
     ["presets", "presets", { maybe: { list: "scalar" } }],
     ["proxy", "proxy", "scalar"],
+    ["receipt", "receipt", "path"],
     ["resolve", "resolve", { maybe: { map: "scalar" } }],
     ["secrets", "secrets", { maybe: { list: Secret } }],
     ["setup", "setup", { maybe: { list: SetupStep } }],
     ["timeout", "timeout", "scalar"],
     ["upstreamCa", "upstream_ca", { maybe: { list: "path" } }],
     ["user", "user", "scalar"],
+    ["vet", "vet", "scalar"],
     ["workspace", "workspace", Workspace],
   ],
   result: Created,
@@ -638,6 +659,25 @@ export const sandboxDecisions: Signature = {
   arguments: [],
   options: [],
   result: "nothing",
+  hasProgress: false,
+};
+
+export const sandboxNextApproval: Signature = {
+  name: "sandbox.next_approval",
+  arguments: [],
+  options: [],
+  result: Approval,
+  hasProgress: false,
+};
+
+export const sandboxAnswer: Signature = {
+  name: "sandbox.answer",
+  arguments: [
+    ["id", "id", "scalar"],
+    ["reply", "reply", "scalar"],
+  ],
+  options: [],
+  result: Approval,
   hasProgress: false,
 };
 
@@ -919,6 +959,25 @@ export const filesCopyOut: Signature = {
   hasProgress: false,
 };
 
+export const approvalsList: Signature = {
+  name: "approvals.list",
+  arguments: [],
+  options: [],
+  result: { list: Approval },
+  hasProgress: false,
+};
+
+export const approvalsAnswer: Signature = {
+  name: "approvals.answer",
+  arguments: [
+    ["id", "id", "scalar"],
+    ["reply", "reply", "scalar"],
+  ],
+  options: [],
+  result: Approval,
+  hasProgress: false,
+};
+
 export const sandboxesList: Signature = {
   name: "sandboxes.list",
   arguments: [],
@@ -1075,6 +1134,8 @@ export const poolCreate: Signature = {
   ],
   options: [
     ["allow", "allow", { maybe: { list: "scalar" } }],
+    ["ask", "ask", "scalar"],
+    ["askTimeout", "ask_timeout", "scalar"],
     ["cpus", "cpus", "scalar"],
     ["deny", "deny", { maybe: { list: "scalar" } }],
     ["detach", "detach", "scalar"],
@@ -1103,12 +1164,14 @@ export const poolCreate: Signature = {
     ["ports", "ports", { maybe: { list: "scalar" } }],
     ["presets", "presets", { maybe: { list: "scalar" } }],
     ["proxy", "proxy", "scalar"],
+    ["receipt", "receipt", "path"],
     ["resolve", "resolve", { maybe: { map: "scalar" } }],
     ["secrets", "secrets", { maybe: { list: Secret } }],
     ["setup", "setup", { maybe: { list: SetupStep } }],
     ["timeout", "timeout", "scalar"],
     ["upstreamCa", "upstream_ca", { maybe: { list: "path" } }],
     ["user", "user", "scalar"],
+    ["vet", "vet", "scalar"],
     ["workspace", "workspace", Workspace],
   ],
   result: "scalar",

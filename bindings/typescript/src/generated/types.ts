@@ -50,6 +50,17 @@ export type Language =
   /** JavaScript, in the guest's `node`, 18 or later. */
   | "node";
 
+/** What is to become of a request that waits. */
+export type Reply =
+  /** Allows this one connection or request. */
+  | "once"
+  /** Adds its rules to the sandbox. */
+  | "sandbox"
+  /** Denies it. A repeat is asked about again. */
+  | "deny"
+  /** Denies it, and each repeat until the sandbox stops. */
+  | "never";
+
 /** One of a command's outputs. */
 export type Channel =
   | "stdout"
@@ -79,7 +90,8 @@ export type Reason =
   | "unmaskable_response"
   | "limit_reached"
   | "protocol_rule"
-  | "budget_spent";
+  | "budget_spent"
+  | "vetoed";
 
 /** What happened to a path. */
 export type ChangeKind =
@@ -195,6 +207,8 @@ export type ErrorCode =
   | "sandbox_exists"
   /** The sandbox is stopped or paused. */
   | "sandbox_stopped"
+  /** No request waits under that id. */
+  | "approval_not_found"
   /** There is no snapshot of that name. */
   | "snapshot_not_found"
   /** The sandbox's memory cannot be saved, though its disk can. */
@@ -213,6 +227,10 @@ export interface Options extends ProgressOptions {
    * line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
    */
   allow?: readonly string[] | undefined;
+  /** Lets a request that no rule covers wait for an answer, instead of being denied at once. */
+  ask?: boolean | undefined;
+  /** How long such a request waits before it is denied. By default a minute. */
+  askTimeout?: Duration | undefined;
   /** By default a VM has 1, and the process engine no limit. */
   cpus?: number | undefined;
   /** Rules that deny, whatever allows. */
@@ -275,6 +293,8 @@ export interface Options extends ProgressOptions {
   presets?: readonly string[] | undefined;
   /** The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`. */
   proxy?: string | undefined;
+  /** Writes a receipt of the run to this file, as JSON, when the sandbox is closed. */
+  receipt?: string | URL | undefined;
   /** The address to dial for each name, private or not. It allows nothing. */
   resolve?: Readonly<Record<string, string | undefined>> | undefined;
   /** Credentials that the guest can use but never read. The short form is `NAME@HOST[:PORT][,HOST]`. */
@@ -287,6 +307,8 @@ export interface Options extends ProgressOptions {
   upstreamCa?: readonly (string | URL)[] | undefined;
   /** The `USER[:GROUP]` of commands that name none. By default the image's. */
   user?: string | undefined;
+  /** Lets each inspected request that a rule allows wait for an answer too, which may veto it. */
+  vet?: boolean | undefined;
   /** The folder to work in, at the same path. The short form is `DIR[:review|rw|ro]`. */
   workspace?: string | Workspace | undefined;
 }
@@ -498,6 +520,10 @@ export interface PoolCreateOptions extends ProgressOptions {
    * line of YAML or JSON: `{rule: example.com/app.git, git: {}}`.
    */
   allow?: readonly string[] | undefined;
+  /** Lets a request that no rule covers wait for an answer, instead of being denied at once. */
+  ask?: boolean | undefined;
+  /** How long such a request waits before it is denied. By default a minute. */
+  askTimeout?: Duration | undefined;
   /** By default a VM has 1, and the process engine no limit. */
   cpus?: number | undefined;
   /** Rules that deny, whatever allows. */
@@ -562,6 +588,8 @@ export interface PoolCreateOptions extends ProgressOptions {
   presets?: readonly string[] | undefined;
   /** The company proxy's URL, or `none`. By default that of `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`. */
   proxy?: string | undefined;
+  /** Writes a receipt of the run to this file, as JSON, when the sandbox is closed. */
+  receipt?: string | URL | undefined;
   /** The address to dial for each name, private or not. It allows nothing. */
   resolve?: Readonly<Record<string, string | undefined>> | undefined;
   /** Credentials that the guest can use but never read. The short form is `NAME@HOST[:PORT][,HOST]`. */
@@ -574,6 +602,8 @@ export interface PoolCreateOptions extends ProgressOptions {
   upstreamCa?: readonly (string | URL)[] | undefined;
   /** The `USER[:GROUP]` of commands that name none. By default the image's. */
   user?: string | undefined;
+  /** Lets each inspected request that a rule allows wait for an answer too, which may veto it. */
+  vet?: boolean | undefined;
   /** The folder to work in, at the same path. The short form is `DIR[:review|rw|ro]`. */
   workspace?: string | Workspace | undefined;
 }
@@ -837,6 +867,32 @@ export interface CodeResult {
   readonly error: CodeError | null;
   /** The `repr` or `util.inspect` of the last expression, unless that is `None` or `undefined`. */
   readonly value: string | null;
+}
+
+/** A request that waits for an answer. The guest chose much of its text, and all of it is safe to print. */
+export interface Approval {
+  /** What it is answered by. */
+  readonly id: string;
+  /** The id of its sandbox. */
+  readonly sandbox: string;
+  /** The name or the address that it is for. */
+  readonly host: string;
+  /** The port there. */
+  readonly port: number;
+  /** Whether a rule allows it, and it waits only to be vetted. */
+  readonly isAllowed: boolean;
+  /** The rules that allowing it for the sandbox would add. */
+  readonly rules: string[];
+  /** What those would allow beyond the sandbox's own, each with an example. */
+  readonly gains: string[];
+  /** The secrets that are bound to the host, and so could be sent. */
+  readonly secrets: string[];
+  /** When it is denied if nobody has answered. RFC 3339, in UTC. */
+  readonly expires: string;
+  /** Absent if it is a whole connection that waits. */
+  readonly method: string | null;
+  /** Likewise. It has no query. */
+  readonly path: string | null;
 }
 
 /** Something that the gateway refused. All its text is safe to print. */
@@ -1107,6 +1163,10 @@ export interface Decision {
   readonly method: string | null;
   /** Without the query, which may hold credentials of the guest's own. */
   readonly path: string | null;
+  /**
+   * The executable that made the connection, where a rule names programs. The guest reports it, and may lie.
+   */
+  readonly program: string | null;
   readonly rule: string | null;
   /** The names of the secrets that the request carried. */
   readonly secrets: string[];

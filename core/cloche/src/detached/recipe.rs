@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Detached;
 use super::history::{History, Verb};
+use crate::approvals::Ask;
 use crate::command::Defaults;
 use crate::folders::{Mode, Origin};
 use crate::network::Network;
@@ -51,6 +52,7 @@ pub struct Recipe {
     user: Option<String>,
     pub timeout: Option<Duration>,
     guest_timeout: Option<Duration>,
+    ask: Ask,
     pub log: Option<PathBuf>,
     log_size_mib: Option<u32>,
     pub idle_timeout: Option<Duration>,
@@ -108,12 +110,19 @@ impl Recipe {
             log_size_mib,
             guest_timeout,
             detached: Detached { idle_timeout, max_age, command, is_on: _, name: _, labels: _ },
+            ask,
+            receipt,
             snapshot: _,
             inherited: Inherited { rule_changes, seeds },
         } = builder;
         let Network { allow, deny, resolve, upstream_cas, presets, inspect, ports, proxy, no_proxy } =
             network;
-        if proxy.as_ref().is_some_and(|url| url.0.contains('@')) {
+        if receipt.is_some() {
+            return Err(invalid(
+                "a detached sandbox has no single run to write a receipt of",
+                "leave it out, and use `cloche log`",
+            ));
+        } else if proxy.as_ref().is_some_and(|url| url.0.contains('@')) {
             return Err(invalid(
                 "a detached sandbox does not store a proxy's login",
                 "put the URL in HTTPS_PROXY, which is read at each start",
@@ -152,6 +161,7 @@ impl Recipe {
             user,
             timeout,
             guest_timeout,
+            ask,
             log: log.as_deref().map(absolute).transpose()?,
             log_size_mib,
             idle_timeout,
@@ -193,6 +203,7 @@ impl Recipe {
             defaults: Defaults { user: this.user, timeout: this.timeout, directory: None },
             cpus: this.cpus,
             memory_mib: this.memory_mib,
+            ask: this.ask,
             log: this.log,
             log_size_mib: this.log_size_mib,
             guest_timeout: this.guest_timeout,

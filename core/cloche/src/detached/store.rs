@@ -9,6 +9,7 @@ use cloche_image::Config;
 use cloche_platform::unpack::remove_tree;
 use cloche_platform::{detached, files, trees};
 use cloche_protocol::agent::WorkspaceSetup;
+use cloche_protocol::approvals;
 use cloche_protocol::detached::{DISK, STATUS, Status, now};
 use cloche_protocol::frame::{HOST_LIMIT, read_one};
 use cloche_workspace::Baseline;
@@ -272,6 +273,10 @@ impl Turn {
     /// The record goes first, so a removal that is cut short leaves nothing that looks like a sandbox.
     pub fn remove(&self) -> Result<u64> {
         self.place.kill()?;
+        // A supervisor that is killed leaves its socket.
+        if let (Ok(record), Ok(doors)) = (self.place.record(), stored_folder(approvals::FOLDER)) {
+            let _ = fs::remove_file(doors.join(record.id));
+        }
         // On a full disk there may be none to take; then nobody can save a record either.
         let _lock = self.place.lock_record();
         let remove = || {

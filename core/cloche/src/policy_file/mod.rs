@@ -25,6 +25,7 @@ pub use srt::{Imported, import_srt};
 pub use suggest::{Suggestion, suggest};
 
 use self::schema::{File, List, Map, RuleEntry, SecretEntry, SourceEntry, WorkspaceEntry};
+use crate::approvals::Ask;
 use crate::folders::from_home;
 use crate::network::{self, Network};
 use crate::proxy::{self, ProxyUrl};
@@ -89,6 +90,7 @@ impl<'a> Reading<'a> {
         };
         (builder.detached.idle_timeout, builder.detached.max_age) =
             (time(&file.idle_timeout)?, time(&file.max_age)?);
+        let time_to_answer = time(&file.ask_timeout)?;
         (builder.snapshot, builder.detached.name, builder.detached.labels) =
             (file.from, file.name, file.labels.unwrap_or_default());
         builder.image = file.image.map(|image| self.image(image.value));
@@ -124,6 +126,12 @@ impl<'a> Reading<'a> {
         builder.defaults.user =
             self.each(&file.user, |user| command::check_user(user).map(|()| user.clone()))?.pop();
         builder.log = file.log.map(|path| self.resolve(&path));
+        builder.receipt = file.receipt.map(|path| self.resolve(&path));
+        builder.ask = Ask {
+            asks: file.ask.unwrap_or_default(),
+            vets: file.vet.unwrap_or_default(),
+            timeout: time_to_answer,
+        };
         builder.log_size_mib = self
             .each(&file.log_size, |size| parse_mebibytes(size).and_then(settings::checked_log_size))?
             .pop();
@@ -284,11 +292,4 @@ fn is_a_path(image: &str) -> bool {
 
 fn count(text: &str) -> Result<u32> {
     text.parse().map_err(|_| invalid(format!("{} is not a whole number", quoted(text)), "write digits alone"))
-}
-
-fn unsupported(key: &str) -> Error {
-    invalid(
-        format!("this version cannot enforce this `{key}`"),
-        "leave it out; docs/policy.md lists the keys",
-    )
 }

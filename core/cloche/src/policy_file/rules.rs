@@ -3,8 +3,8 @@
 use cloche_policy::{Limit, Protocol, Rule, Terms};
 use serde_saphyr::Spanned;
 
+use super::count;
 use super::schema::{self, LimitEntry, LongRule, RuleEntry};
-use super::{count, unsupported};
 use crate::units::{parse_bytes, parse_duration};
 use crate::{Error, ErrorCode, Result};
 
@@ -22,19 +22,17 @@ pub fn parse(text: &str) -> Result<Rule> {
 
 /// A deny that looked only at some of a protocol would let all that it could not read through.
 pub fn into_deny(rule: Rule) -> Result<Rule> {
-    if rule.protocol().is_none() && rule.limit().is_none() {
+    if rule.protocol().is_none() && rule.limit().is_none() && rule.programs().is_none() {
         return Ok(rule);
     }
-    let hint = "give the allow rule its `git`, `graphql`, `mcp` or `limit` instead";
+    let hint = "give the allow rule its `git`, `graphql`, `mcp`, `limit` or `programs` instead";
     Err(Error::new(ErrorCode::InvalidRule, "a deny rule has no long form", hint))
 }
 
 impl RuleEntry {
     pub fn rule(&self) -> Result<Rule> {
         let LongRule { rule, graphql, mcp, git, programs, limit } = &self.0;
-        if programs.is_some() {
-            return Err(unsupported("programs"));
-        }
+        let programs = programs.as_ref().map(|paths| paths.value.iter().cloned().collect());
         let mut protocols = (git.iter().map(|git| Protocol::Git(git.value.clone())))
             .chain(graphql.iter().map(|graphql| Protocol::Graphql(graphql.value.clone())))
             .chain(mcp.iter().map(|mcp| Protocol::Mcp(mcp.value.clone())));
@@ -43,7 +41,7 @@ impl RuleEntry {
             return Err(Error::new(ErrorCode::InvalidRule, "a rule has more than one protocol", hint));
         };
         let limit = limit.as_ref().map(|entry| entry.value.limit()).transpose()?;
-        Ok(rule.parse::<Rule>()?.with_terms(Terms { protocol, limit })?)
+        Ok(rule.parse::<Rule>()?.with_terms(Terms { protocol, limit, programs })?)
     }
 }
 
@@ -74,6 +72,7 @@ mod tests {
             "{rule: a.test/*/r.git, git: {fetch: false, push: [refs/heads/agent/*, 'refs/tags/a,b']}}",
             "{rule: 'GET,POST *.a.test:8443/it''s', graphql: {operations: [query, mutation], fields: ['__*', 'null', true]}}",
             "{rule: '[2600::1]:443', mcp: {methods: ['*'], tools: ['1.5', 'a#b', 'a:b', '~']}, limit: {expires: 90s}}",
+            "{rule: a.test, programs: ['/opt/a, b', /usr/bin/curl]}",
             "{rule: 'bücher.example', limit: {requests: 5, per: 1500ms, upload: 1025B, expires: 2h}}",
         ] {
             let rule = parse(text).unwrap();

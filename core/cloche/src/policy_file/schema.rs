@@ -1,4 +1,4 @@
-//! The file's keys. Those that this version cannot enforce are here too, to be refused by name.
+//! The file's keys.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use cloche_policy::{Git, Graphql, Mcp, printable};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
 use super::json_schema::{EngineName, Scalar, WorkspaceMode};
@@ -59,6 +59,16 @@ pub struct File {
     /// The size at which the log is rotated.
     #[schemars(with = "Option<String>")]
     pub log_size: Value<String>,
+    /// The file that the run's receipt is written to.
+    pub receipt: Option<String>,
+    /// A request that no rule covers waits for an answer.
+    pub ask: Option<bool>,
+    /// Each inspected request that a rule allows waits for an answer.
+    pub vet: Option<bool>,
+    /// How long such a request waits.
+    #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "Scalar")]
+    pub ask_timeout: Value<String>,
     #[schemars(with = "Option<WorkspaceEntry>")]
     pub workspace: Value<WorkspaceEntry>,
     /// Each is `HOST[:GUEST][:ro|rw]`.
@@ -152,7 +162,7 @@ pub struct StepEntry {
 /// A rule, in its short form or its long one.
 pub struct RuleEntry(pub LongRule);
 
-/// An allow rule with at most one of `git`, `graphql` and `mcp`, and perhaps a `limit`. It lets only HTTP through.
+/// An allow rule with at most one of `git`, `graphql` and `mcp`. With one, or a `limit`, it lets only HTTP through.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LongRule {
@@ -166,9 +176,10 @@ pub struct LongRule {
     #[serde(default, deserialize_with = "not_blank")]
     #[schemars(with = "Git")]
     pub git: Value<Git>,
+    /// The only executables that it is for. The guest says which one connects, so this is weaker than the rest.
     #[serde(default, deserialize_with = "not_blank")]
-    #[schemars(skip)]
-    pub programs: Value<IgnoredAny>,
+    #[schemars(with = "Vec<String>")]
+    pub programs: Value<Vec<String>>,
     #[serde(default, deserialize_with = "not_blank")]
     #[schemars(with = "LimitEntry")]
     pub limit: Value<LimitEntry>,

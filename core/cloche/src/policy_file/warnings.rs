@@ -41,6 +41,9 @@ impl PolicyFile {
             warnings.extend(policy.shadows().iter().map(ToString::to_string));
             warnings.extend(policy.allow.iter().filter_map(strangers_under));
             warnings.extend(policy.allow.iter().filter_map(endpoint_left_open));
+            warnings.extend(policy.allow.iter().filter(|rule| rule.programs().is_some()).map(|rule| {
+                format!("`{rule}` rests on the guest's word, so hostile code there can pass as that program")
+            }));
         }
         if let Some(ceiling) = MachinePolicy::load()?.ceiling {
             let grants = Grants::new(builder, builder.network.policy(&Reach::default())?.0)?;

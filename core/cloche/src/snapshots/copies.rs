@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cloche_protocol::snapshot::Origin;
 
 use super::store::{Description, Snapshot};
+use crate::approvals::Ask;
 use crate::detached::{self, Detached, Verb};
 use crate::folders::Mode;
 use crate::network::Network;
@@ -88,7 +89,9 @@ fn merged(asked: SandboxBuilder, description: &Description) -> Result<SandboxBui
         log_size_mib,
         guest_timeout,
         detached,
-        snapshot: _,
+        ask,
+        receipt,
+        snapshot,
         inherited: _,
     } = asked;
     let mut recipe = description.sandbox.settings.clone();
@@ -143,6 +146,13 @@ fn merged(asked: SandboxBuilder, description: &Description) -> Result<SandboxBui
         pids: pids.or(saved.pids),
         cpus: cpus.or(saved.cpus),
         memory_mib: memory_mib.or(saved.memory_mib),
+        ask: Ask {
+            asks: ask.asks || saved.ask.asks,
+            vets: ask.vets || saved.ask.vets,
+            timeout: ask.timeout.or(saved.ask.timeout),
+        },
+        receipt,
+        snapshot,
         log,
         log_size_mib: log_size_mib.or(saved.log_size_mib),
         guest_timeout: guest_timeout.or(saved.guest_timeout),

@@ -17,6 +17,7 @@ use super::{BUFFER_LIMIT, Client, EXCHANGE_LIMIT, Version, metered, protocol, re
 use crate::lock;
 use crate::log::RequestFacts;
 use crate::secrets::{Withheld, renew_expired};
+use crate::view::View;
 use crate::visit::{InFlight, Visit};
 
 /// What the requests of one connection share.
@@ -81,16 +82,23 @@ impl Link {
         let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         let mut asked = cloche_policy::Request::new(head.method.as_str(), head.uri.path(), headers);
         facts.carried = asked.carried();
-        let decide = |asked: &_| gateway.state().policy.decide(host, port, Traffic::Request(asked));
-        let by_head = decide(&asked);
+        let by_head = visit.state().policy.decide(host, port, Traffic::Request(&asked));
         let is_plainly_allowed = by_head.is_ok();
         let protocols = match &by_head {
             Ok(permit) if permit.budgets().is_empty() => Vec::new(),
             Err(denial) if denial.reason != Reason::NoMatchingRule => Vec::new(),
-            _ => gateway.state().policy.protocols(host, port, &asked),
+            _ => visit.state().policy.protocols(host, port, &asked),
         };
+        // What a protocol rule covers is not asked about: an answer would lift that rule.
+        let view = match &by_head {
+            Err(denial) if protocols.is_empty() => {
+                View::default().with(gateway.appeal(denial.clone(), Some(facts)).await?)
+            }
+            _ => View::default(),
+        };
+        let decide = |asked: &_| view.on(visit.state()).policy.decide(host, port, Traffic::Request(asked));
         if protocols.is_empty() {
-            *permit = by_head?;
+            *permit = by_head.or_else(|_| decide(&asked))?;
         }
         let place = gateway.budget.exchanges.clone().try_acquire_owned();
         let place = place.map_err(|_| {
@@ -106,6 +114,7 @@ impl Link {
             }
             *permit = decide(&asked)?;
         }
+        gateway.vet(host, port, facts).await.map_err(|denial| denial.of(&asked))?;
         // A rule with no protocol allows every tool.
         let listing = (protocol::may_list_tools(&asked) && !is_plainly_allowed).then(|| asked.clone());
         if listing.is_some() {
@@ -125,6 +134,7 @@ impl Link {
         facts.secrets.clone_from(&sent.secrets);
         let tracked = InFlight {
             request: asked,
+            view,
             secrets: sent.secrets.clone(),
             is_masked: sent.mask.is_some(),
             charged,

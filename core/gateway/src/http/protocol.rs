@@ -87,8 +87,7 @@ pub fn without_denied_tools(
             .into());
     }
     let (memory, visit) = (visit.gateway.budget.gathering.clone(), visit.clone());
-    let is_offered =
-        move |tool: &str| visit.gateway.state().policy.offers_tool(&visit.permit, &request, tool);
+    let is_offered = move |tool: &str| visit.state().policy.offers_tool(&visit.permit, &request, tool);
     reply.headers_mut().remove(CONTENT_LENGTH);
     Ok(reply.map(|body| body::rewritten(body, ToolFilter::new(is_stream, memory, is_offered))))
 }

@@ -28,6 +28,10 @@ impl Incoming {
         Self { shared, ends }
     }
 
+    pub fn guest_port(&self) -> u16 {
+        self.ends.guest.port()
+    }
+
     /// Set once the guest has sent all that it will, though some may be still unread.
     pub fn finished(&self) -> Arc<SetOnce<()>> {
         lock(&self.shared.tcp).finished(self.ends)

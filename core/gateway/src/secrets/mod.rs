@@ -99,6 +99,13 @@ impl Secrets {
         self.bound_to(host, port).any(Secret::is_sent)
     }
 
+    pub fn names_for(&self, host: &Host, port: u16) -> Vec<String> {
+        self.bound_to(host, port)
+            .filter(|secret| !secret.is_removed)
+            .map(|secret| secret.terms.name.clone())
+            .collect()
+    }
+
     pub fn name_port(&self, port: u16) -> bool {
         self.all.iter().flat_map(|secret| &secret.terms.hosts).any(|host| host.port() == port)
     }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -17,6 +17,7 @@ use rustix::process::{
 };
 pub use tokio::net::UnixListener as Listener;
 
+use super::door::short_path;
 use super::{Stream, into_async};
 
 /// How long a killed process may take to go.
@@ -63,7 +64,7 @@ pub fn claim(folder: &Path) -> io::Result<(File, Listener)> {
     // This kind of lock names its holder, and no child inherits it.
     rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive)?;
     let _ = fs::remove_file(folder.join(SOCKET));
-    Ok((lock, Listener::bind(socket_in(&File::open(folder)?))?))
+    Ok((lock, Listener::bind(short_path(&File::open(folder)?, SOCKET))?))
 }
 
 /// Waits until no earlier engine can write to the sandbox's disk, and keeps later ones from it.
@@ -75,7 +76,7 @@ pub fn claim_disk(folder: &Path) -> io::Result<File> {
 
 pub async fn connect(folder: &Path) -> io::Result<Line> {
     let folder = File::open(folder)?;
-    Ok(Line(Stream::connect(socket_in(&folder)).await?.into_std()?))
+    Ok(Line(Stream::connect(short_path(&folder, SOCKET)).await?.into_std()?))
 }
 
 /// The supervisor, if there is one. Its id is unknown from another PID namespace.
@@ -173,11 +174,6 @@ fn children(pid: u32) -> Vec<u32> {
 
 fn lock_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).open(path)
-}
-
-/// A socket's address holds only about a hundred bytes.
-fn socket_in(folder: &File) -> String {
-    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())
 }
 
 fn until(mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {

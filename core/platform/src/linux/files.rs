@@ -33,6 +33,19 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// An empty file, in place of any other. A link there is an error: a guest may have left it.
+pub fn create_without_following(path: &Path) -> io::Result<File> {
+    if path == Path::new("/dev/stderr") {
+        return Ok(std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?.into());
+    }
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)
+}
+
 /// A new file, which only this handle can write to, and only this user can read.
 pub fn create_read_only(path: &Path) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(0o400).open(path)

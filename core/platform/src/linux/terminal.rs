@@ -53,7 +53,19 @@ pub fn read_stdin(buffer: &mut [u8]) -> io::Result<usize> {
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
     loop {
-        match rustix::io::read(stdin(), &mut *buffer) {
+        // A read that waited would take a key that is meant for a prompt.
+        let is_ready = |patience| poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], patience) == Ok(1);
+        let read = if io::stdin().is_terminal() {
+            let _shared = is_ready(None).then(super::prompt::share);
+            if is_ready(Some(&Default::default())) {
+                rustix::io::read(stdin(), &mut *buffer)
+            } else {
+                Err(Errno::AGAIN)
+            }
+        } else {
+            rustix::io::read(stdin(), &mut *buffer)
+        };
+        match read {
             Err(Errno::IO) if io::stdin().is_terminal() => std::thread::sleep(Duration::from_millis(200)),
             Err(Errno::AGAIN | Errno::INTR) => drop(poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], None)),
             result => return Ok(result?),
@@ -64,6 +76,8 @@ pub fn read_stdin(buffer: &mut [u8]) -> io::Result<usize> {
 /// Writes to stdout or stderr, unbuffered, even if another program made it non-blocking.
 pub fn write_output(to_stderr: bool, mut bytes: &[u8]) -> io::Result<()> {
     let stream = if to_stderr { stderr() } else { stdout() };
+    // A pipe that nobody reads must not keep a prompt waiting.
+    let _shared = Some(super::prompt::share()).filter(|_| stream.is_terminal());
     while !bytes.is_empty() {
         match rustix::io::write(stream, bytes) {
             Ok(written) => bytes = &bytes[written..],

@@ -109,7 +109,7 @@ fn unknown(mut found: Vec<Excess>, known: &[Excess]) -> Vec<Excess> {
     found
 }
 
-fn may_share_a_host(one: &Rule, other: &Rule) -> bool {
+pub fn may_share_a_host(one: &Rule, other: &Rule) -> bool {
     match (&one.pattern, &other.pattern) {
         (Pattern::Exact(name), _) => other.names(&crate::Host::Name(name.clone())),
         (_, Pattern::Exact(_)) => may_share_a_host(other, one),

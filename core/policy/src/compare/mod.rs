@@ -6,6 +6,7 @@
 mod excess;
 mod limits;
 mod paths;
+mod programs;
 mod requests;
 mod samples;
 mod shadows;
@@ -52,6 +53,11 @@ struct Place<'a> {
 /// An example for each rule of `new` that allows something that `old` does not. With none, it is
 /// proved that `new` allows nothing more. `own` are this machine's addresses.
 pub fn compare(old: &Policy, new: &Policy, own: &[IpAddr]) -> Vec<Excess> {
+    let names_programs = new.allow.iter().chain(&old.allow).any(|rule| rule.programs().is_some());
+    if names_programs { programs::compare(old, new, own) } else { compare_for_one_program(old, new, own) }
+}
+
+fn compare_for_one_program(old: &Policy, new: &Policy, own: &[IpAddr]) -> Vec<Excess> {
     let mut found = compare_rules(old, new, own);
     found.extend(limits::compare(old, new, own, &found));
     found

@@ -83,6 +83,15 @@ impl Rule {
         self.terms.as_ref()?.limit.as_ref()
     }
 
+    pub fn programs(&self) -> Option<&BTreeSet<String>> {
+        self.terms.as_ref()?.programs.as_ref()
+    }
+
+    pub(crate) fn for_any_program(&self) -> Self {
+        let terms = self.terms.as_ref().map(|terms| Terms { programs: None, ..Terms::clone(terms) });
+        Self { terms: terms.filter(|terms| *terms != Terms::default()).map(Into::into), ..self.clone() }
+    }
+
     /// Whether `other` means it, or is its short form.
     pub fn is_named_by(&self, other: &Self) -> bool {
         self.means(other) || (other.terms.is_none() && self.scope() == other.scope())
@@ -111,9 +120,9 @@ impl Rule {
         }
     }
 
-    /// Whether it has a method, a path or a long form.
+    /// Whether it has a method, a path, a protocol or a limit.
     pub fn is_about_requests(&self) -> bool {
-        self.methods.is_some() || self.path.is_some() || self.terms.is_some()
+        self.methods.is_some() || self.path.is_some() || self.protocol().is_some() || self.limit().is_some()
     }
 
     /// Whether it leaves the guest to choose among names.

@@ -18,6 +18,9 @@ use serde::{Deserialize, Serialize};
 pub struct Terms {
     pub protocol: Option<Protocol>,
     pub limit: Option<Limit>,
+    /// The only executables that it is for. The guest says which one connects, and may lie.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub programs: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
@@ -61,6 +64,14 @@ pub struct Mcp {
 impl Terms {
     /// Fails with what is wrong, and a hint.
     pub(crate) fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        let is_path =
+            |path: &String| path.starts_with('/') && !path.contains(|c: char| c == '*' || c.is_control());
+        if self.programs.as_ref().is_some_and(|paths| paths.is_empty() || !paths.iter().all(is_path)) {
+            return Err((
+                "must name each program by its whole path in the guest",
+                "write `programs: [/usr/bin/curl]`",
+            ));
+        }
         match &self.protocol {
             Some(Protocol::Git(git)) if !git.push.iter().all(|name| name.starts_with("refs/")) => {
                 Err(("names a ref without `refs/`", "write it whole: `refs/heads/main`, `refs/tags/v*`"))
@@ -163,6 +174,13 @@ impl fmt::Display for Terms {
                 &[("methods", unless(methods, Mcp::default().methods)), ("tools", Some(tools.to_string()))],
             ),
         }?;
-        self.limit.as_ref().map_or(Ok(()), |limit| section("limit", &limit.keys()))
+        self.limit.as_ref().map_or(Ok(()), |limit| section("limit", &limit.keys()))?;
+        let paths = self
+            .programs
+            .iter()
+            .flatten()
+            .map(|path| crate::text::yaml(path).to_string())
+            .collect::<Vec<_>>();
+        if paths.is_empty() { Ok(()) } else { write!(f, ", programs: [{}]", paths.join(", ")) }
     }
 }

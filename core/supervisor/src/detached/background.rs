@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use cloche_policy::printable;
-use cloche_protocol::command::{Channel, CommandId, CommandSpec, Exit, ToCommand};
+use cloche_protocol::command::{Channel, CommandId, CommandSpec, ToCommand};
 use cloche_protocol::control::CommandEvent;
 use cloche_protocol::detached::BackgroundProcess;
 use cloche_protocol::frame::{encode, read_one};
@@ -180,13 +180,8 @@ impl Backgrounds {
                 process.recent.push(channel, bytes.into_vec());
             }
             CommandEvent::StdinCredit(credit) => _ = process.stdin.refund(credit),
-            CommandEvent::Exited { exit, timed_out, .. } => {
-                process.facts.exit_code = Some(match exit {
-                    _ if timed_out => 124,
-                    Exit::Code(code) => code,
-                    Exit::Signal(signal) => signal.saturating_add(128),
-                });
-                process.ending = Some(event);
+            CommandEvent::Exited { .. } => {
+                (process.facts.exit_code, process.ending) = (event.status(), Some(event))
             }
             CommandEvent::Started | CommandEvent::Stopped { .. } | CommandEvent::Failed(_) => {
                 process.has_started = true;
@@ -304,6 +299,7 @@ fn length(message: &ToCommand) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use cloche_protocol::command::Exit;
     use cloche_protocol::window::WINDOW;
 
     use super::*;

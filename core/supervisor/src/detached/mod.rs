@@ -7,7 +7,8 @@ use std::fs::File;
 use std::io;
 
 use cloche_platform::detached::{self, Listener};
-use cloche_platform::{Stream, supervisor};
+use cloche_platform::door::accept;
+use cloche_platform::supervisor;
 use cloche_protocol::control::{FromSupervisor, SandboxSpec, ToSupervisor};
 use cloche_protocol::detached::{Detachment, STATUS, Status};
 use cloche_protocol::frame::{self, HOST_LIMIT};
@@ -17,7 +18,7 @@ use cloche_protocol::{Error, Hello, VERSION};
 use tokio::io::{AsyncRead, duplex};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Duration, Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use self::hub::{ClientId, Hub};
 use crate::{FAREWELL, life};
@@ -107,16 +108,6 @@ async fn serve(
     };
     let (lived, ()) = tokio::join!(life, route);
     hub.end(lived, |status| record(terms, status));
-}
-
-async fn accept(listener: &Listener) -> Stream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
-            // Out of descriptors: trying again at once would spin.
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
-    }
 }
 
 async fn hear(client: ClientId, mut messages: Reader<impl AsyncRead + Unpin>, hub: mpsc::Sender<Heard>) {

@@ -75,7 +75,9 @@ async fn run(
 ) -> Result<(), Error> {
     let (report_sender, mut reports) = mpsc::unbounded_channel();
     let mut reporter = Reporter::new(id.clone(), to_owner.clone());
+    let data_folder = spec.data_folder.clone();
     let (mut sandbox, links) = Sandbox::start(id, spec, report_sender)?;
+    let mut door = crate::door::open(data_folder.as_deref(), &sandbox.id, &sandbox.gateway)?;
     let gateway = sandbox.gateway.clone();
     let network = async move {
         let Some(frames) = links.network.open().await else { return Ok(()) };
@@ -100,6 +102,7 @@ async fn run(
         }
     };
 
+    door.shutdown().await;
     let console = sandbox.machine.console().clone();
     let status = sandbox.machine.stop().await;
     // With the engine gone, the gateway reads the guest's last frames and finishes the log.

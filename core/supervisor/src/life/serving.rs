@@ -2,7 +2,7 @@
 
 use cloche_platform::Stream;
 use cloche_platform::clock::Jumps;
-use cloche_protocol::agent::ToAgent;
+use cloche_protocol::agent::{FromAgent, ToAgent};
 use cloche_protocol::command::{CommandId, CommandSpec, ToCommand};
 use cloche_protocol::control::{CommandEvent, Engine, FromSupervisor, ToSupervisor};
 use cloche_protocol::detached::{Answer, Question};
@@ -77,13 +77,22 @@ impl Sandbox {
                     _ => return Ok(()),
                 },
                 () = jumps.next() => self.set_clock(guest),
-                message = guest.receive() => guest.relay.guest_sent(message?, Instant::now())?,
+                message = guest.receive() => self.heard(message?, guest)?,
+                (port, named) = self.gateway.next_unknown_caller() => guest.outbox.send(&ToAgent::WhoCalls(port, named)),
                 () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
             }
             // After every event, so that a guest cannot put off a time-out by talking.
             guest.relay.tick(Instant::now())?;
             self.pass_on(guest)?;
         }
+    }
+
+    pub(super) fn heard(&self, message: FromAgent, guest: &mut Guest<'_>) -> Result<(), Failure> {
+        match message {
+            FromAgent::Calls(port, caller) => self.gateway.learn_caller(port, caller),
+            message => guest.relay.guest_sent(message, Instant::now())?,
+        }
+        Ok(())
     }
 
     pub(super) fn pass_on(&self, guest: &mut Guest<'_>) -> Result<(), Failure> {

@@ -56,7 +56,7 @@ impl Sandbox {
             loop {
                 match guest.receive().await? {
                     FromAgent::Held => return Ok(()),
-                    message => guest.relay.guest_sent(message, Instant::now())?,
+                    message => self.heard(message, guest)?,
                 }
                 self.pass_on(guest)?;
             }

@@ -115,6 +115,17 @@ impl Review {
         &self.root
     }
 
+    /// Its folder, what is hidden and what may be written.
+    pub fn terms(&self) -> impl serde::Serialize {
+        (
+            self.root.to_string_lossy(),
+            &self.hide,
+            self.write
+                .as_ref()
+                .map(|write| write.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>()),
+        )
+    }
+
     /// `path` is relative to the root.
     fn hides(&self, path: &Path, is_folder: bool) -> bool {
         self.hidden.matched_path_or_any_parents(path, is_folder).is_ignore()

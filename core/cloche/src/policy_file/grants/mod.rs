@@ -16,6 +16,7 @@ pub use self::folders::Folders;
 pub use self::network::Reachable;
 pub use self::secrets::gains as secret_gains;
 use super::PolicyFile;
+use crate::approvals::Ask;
 use crate::programs::Reach;
 use crate::{Engine, Result, SandboxBuilder, Secret, quoted};
 
@@ -59,6 +60,8 @@ pub struct Grants {
     pub variables: Vec<String>,
     pub ports: Vec<PublishedPort>,
     log: Option<PathBuf>,
+    receipt: Option<PathBuf>,
+    ask: Ask,
     is_on_host_kernel: bool,
 }
 
@@ -113,6 +116,8 @@ impl Grants {
                 .map(|text| crate::network::parse_port(text))
                 .collect::<Result<_>>()?,
             log: builder.log.as_deref().map(real_path),
+            receipt: builder.receipt.as_deref().map(real_path),
+            ask: builder.ask,
             is_on_host_kernel: builder.engine == Some(Engine::Process),
         })
     }
@@ -136,6 +141,15 @@ impl Grants {
         if let Some(log) = self.log.as_ref().filter(|_| self.log != old.log) {
             gains.push(Gain::new(GainKind::Write, format!("the log is written to {}", quoted(log))));
         }
+        if let Some(receipt) = self.receipt.as_ref().filter(|_| self.receipt != old.receipt) {
+            gains.push(Gain::new(GainKind::Write, format!("the receipt is written to {}", quoted(receipt))));
+        }
+        let of_asking = [
+            (self.ask.asks && !old.ask.asks, "the guest can ask for more"),
+            (old.ask.vets && !self.ask.vets, "requests are no longer vetted"),
+        ];
+        let of_asking = of_asking.into_iter().filter(|(is_so, _)| *is_so);
+        gains.extend(of_asking.map(|(_, text)| Gain::new(GainKind::Setting, text.into())));
         gains.extend(self.variables_beyond(&old.variables));
         gains.extend(self.ports_beyond(&old.ports));
         if self.is_on_host_kernel && !old.is_on_host_kernel {

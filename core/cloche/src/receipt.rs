@@ -1,0 +1,117 @@
+//! The account of one sandbox's run, written when it is closed.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+use cloche_protocol::detached::now;
+use serde_json::{Value, json};
+
+use crate::connection::History;
+use crate::programs::Reach;
+use crate::settings::Settings;
+use crate::{Error, Result, Sandbox, SandboxBuilder, Standing, invalid};
+
+const VERSION: u32 = 1;
+
+/// What is known from the start.
+pub(crate) struct Receipt {
+    file: File,
+    facts: Value,
+}
+
+impl SandboxBuilder {
+    /// Writes a receipt of the run to this file, as JSON, when the sandbox is closed. Until then the file is empty.
+    pub fn receipt(mut self, file: impl Into<PathBuf>) -> Self {
+        self.receipt = Some(file.into());
+        self
+    }
+
+    /// It blocks.
+    pub(crate) fn open_receipt(&self, reach: &Reach) -> Result<Option<Receipt>> {
+        let Some(path) = &self.receipt else { return Ok(None) };
+        if reach.can_write(path) {
+            let message = format!("the guest could forge the receipt {}", crate::quoted(path));
+            return Err(invalid(message, "put it outside the folders that the guest can write to"));
+        }
+        let unusable = |error| {
+            invalid(
+                format!("cannot write the receipt {}: {error}", crate::quoted(path)),
+                "name a file in a folder that you can write to",
+            )
+        };
+        let file = cloche_platform::files::create_without_following(path).map_err(unusable)?;
+        let image = self.image.as_deref().unwrap_or(crate::images::HOST);
+        Ok(Some(Receipt {
+            file,
+            facts: json!({ "version": VERSION, "started": now(), "image": image, "snapshot": self.snapshot }),
+        }))
+    }
+}
+
+impl Receipt {
+    /// The hash covers all that the guest is granted at its start, and no secret's value.
+    pub fn of(mut self, Settings { spec, image, review, .. }: &Settings) -> Self {
+        let folders: Vec<_> =
+            spec.folders.iter().filter(|folder| folder.guest != cloche_protocol::agent::COPY_PATH).collect();
+        let secrets: Vec<_> = spec.gateway.all_secrets().map(|secret| &secret.terms).collect();
+        let (gateway, workspace) =
+            (&spec.gateway, review.as_ref().map(|(review, is_writable)| (review.terms(), is_writable)));
+        let changes: Vec<_> = gateway.changes.iter().map(ToString::to_string).collect();
+        let policy =
+            json!([gateway.policy, changes, gateway.asking, gateway.ports, secrets, folders, workspace])
+                .to_string();
+        let hash: String = ring::digest::digest(&ring::digest::SHA256, policy.as_bytes())
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        self.facts["policy_hash"] = format!("sha256:{hash}").into();
+        self.facts["image_digest"] =
+            image.as_ref().map(|image| format!("sha256:{}", image.files.id())).into();
+        self.facts["writable_folders"] = folders
+            .iter()
+            .filter(|folder| !folder.writable.is_empty())
+            .map(|folder| folder.host.clone())
+            .collect();
+        self
+    }
+
+    /// It blocks.
+    pub fn write(mut self, sandbox: &Sandbox, exit_status: Option<u8>, outcome: &Result<()>) -> Result<()> {
+        let (info, History { reached, amendments, has_gaps }) =
+            (sandbox.info(), sandbox.connection().history());
+        let hosts: BTreeSet<_> =
+            reached.iter().map(|reached| format!("{}:{}", reached.host, reached.port)).collect();
+        let secrets: BTreeSet<_> = reached.iter().flat_map(|reached| &reached.secret).collect();
+        let denial = |denial: crate::Denial| json!({ "host": denial.host, "port": denial.port, "reason": denial.reason, "request": denial.request });
+        let changes = sandbox.change_set().map(|set| set.changes()).transpose()?.unwrap_or_default();
+        let files = changes.iter().filter(|change| !change.is_folder()).map(|change| {
+            let standing = match change.standing {
+                Standing::Pending => "pending",
+                Standing::Ignored(_) => "ignored",
+                _ => "left_out",
+            };
+            json!({ "path": change.path.to_string_lossy(), "kind": change.kind, "standing": standing })
+        });
+        let more = json!({
+            "sandbox": info.id,
+            "ended": now(),
+            "engine": info.engine,
+            "jail": info.jail,
+            "policy_changes": amendments,
+            "hosts": hosts,
+            "secrets": secrets,
+            "denials": sandbox.denials().into_iter().map(denial).collect::<Value>(),
+            "is_complete": !has_gaps,
+            "change_set": sandbox.change_set().map(|set| &set.id),
+            "files": files.collect::<Value>(),
+            "protected_changes": sandbox.protected_changes().iter().map(ToString::to_string).collect::<Value>(),
+            "exit_status": exit_status,
+            "error": outcome.as_ref().err().map(ToString::to_string),
+        });
+        more.as_object().into_iter().flatten().for_each(|(key, value)| self.facts[key] = value.clone());
+        writeln!(self.file, "{:#}", self.facts).map_err(|error| Error::io("write the receipt", error))
+    }
+}
