@@ -58,9 +58,9 @@ async fn a_request_is_asked_about_with_what_it_would_gain_and_the_secrets_that_i
     assert_eq!((&*status, approval.request()), ("200", "POST api.test:443/b".into()));
     assert_eq!(
         (approval.rules, approval.secrets),
-        (vec!["POST api.test/b".to_owned()], vec!["TOKEN".to_owned()])
+        (vec!["POST api.test:443/b".to_owned()], vec!["TOKEN".to_owned()])
     );
-    assert_eq!(approval.gains, ["`POST api.test/b` allows POST https://api.test/b"]);
+    assert_eq!(approval.gains, ["`POST api.test:443/b` allows POST https://api.test/b"]);
     // Once is one request, even on one connection.
     let (said, asked) =
         answered(&sandbox, "https://api.test/{a,b,b,b,b}", &[Reply::Once, Reply::Deny, Reply::Sandbox]).await;
@@ -72,10 +72,17 @@ async fn nobody_is_asked_about_a_deny_a_protocol_rule_or_this_machine() {
     let server = Server::start("api.test", 443);
     let builder =
         server.known_to(Sandbox::builder()).ask(true).allow("{rule: api.test/graphql, graphql: {}}");
-    let sandbox = boot(builder.deny("bad.test").deny("api.test/admin/**")).await;
+    let sandbox = boot(
+        builder
+            .allow("{rule: git.test, programs: [/usr/bin/git]}")
+            .deny("bad.test")
+            .deny("api.test/admin/**"),
+    )
+    .await;
     let mutation = r#"--json '{"query": "mutation { a }"}' https://api.test/graphql"#;
     for arguments in [
         "http://bad.test/",
+        "http://git.test/",
         "https://api.test/admin/a",
         mutation,
         "http://host.internal/",
@@ -123,6 +130,56 @@ async fn a_callback_vetoes_what_a_rule_allows_and_no_secret_leaves() {
         (server.received().len(), reasons(&sandbox)),
         (2, vec![Reason::Vetoed, Reason::NoMatchingRule])
     );
+}
+
+#[tokio::test]
+async fn a_vetter_is_shown_nothing_that_misleads_and_never_is_remembered() {
+    let server = Server::start("api.test", 443);
+    let sandbox = boot(with_token_for(&server).vet(true)).await;
+    let long = format!("https://api.test/{}", "a".repeat(1024));
+    for arguments in
+        ["https://api.test/a/../b", "-H 'X-HTTP-Method-Override: DELETE' https://api.test/a", &long]
+    {
+        assert_eq!(answered(&sandbox, arguments, &[]).await.0, "403", "{arguments}");
+    }
+    assert_eq!(
+        answered(&sandbox, "https://api.test/{a,a,b}", &[Reply::Never, Reply::Once]).await.0,
+        "403 403 200"
+    );
+}
+
+#[tokio::test]
+async fn a_late_answer_sends_only_what_was_shown_and_is_still_wanted() {
+    let server = Server::start("api.test", 443);
+    let sandbox = boot(with_token_for(&server).allow("GET api.test/").ask(true)).await;
+    let mut approvals = sandbox.approvals().await.unwrap();
+    let client = sandbox.spawn(["curl", "-d", "left", "https://api.test/pay"]).await.unwrap();
+    let abandoned = approvals.next().await.unwrap();
+    client.control().kill();
+    while sandbox.denials().is_empty() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let (status, ()) = tokio::join!(statuses(&sandbox, "-d x https://api.test/pay/"), async {
+        let other = approvals.next().await.unwrap();
+        sandbox.answer(&abandoned.id, Reply::Once).await.unwrap();
+        sandbox.answer(&other.id, Reply::Deny).await.unwrap();
+    });
+    assert_eq!((&*status, server.received().len()), ("403", 0));
+    assert_eq!(answered(&sandbox, "-d x https://api.test/pay", &[Reply::Once]).await.0, "200");
+}
+
+#[test]
+fn a_pipe_gets_no_prompt_and_ctrl_c_at_one_interrupts() {
+    let server = Server::start("api.test", 443);
+    let run = "cloche run --ask --ask-timeout $0 -- sh -c 'curl -s http://api.test/; exit 3'";
+    let typed = "import os, pty, sys\npid, user = pty.fork()\npid or os.execvp('sh', ['sh', '-c', *sys.argv[1:]])\nseen = b''\ntry:\n \
+        while b'to deny' not in seen: seen += os.read(user, 999) or exit()\n os.write(user, b'\\x03')\nexcept OSError: pass\n\
+        print(b'waits: see' in seen, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))";
+    server.write("typed.py", typed);
+    server.write("direct", format!("exec {run}"));
+    server.write("piped", format!("{run} | cat"));
+    let script = "python3 typed.py \"$(cat piped)\" 1s; python3 typed.py \"$(cat direct)\" 1m";
+    assert_eq!(as_user(&server, &[], script).0, "True 0\nFalse 130\n");
 }
 
 #[test]

@@ -61,6 +61,12 @@ async fn it_lists_live_changes_and_admits_a_gap() {
 }
 
 #[test]
+fn it_replaces_no_other_file_of_the_sandboxs() {
+    let script = "echo '{}' >p; for flag in -f --log; do cloche run $flag p --receipt ./p -- true 2>&1 | grep -c 'would replace'; done; cat p";
+    assert_eq!(as_user(&Server::start("api.test", 443), &[], script).0, "1\n1\n{}\n");
+}
+
+#[test]
 fn the_guest_cannot_write_it() {
     let server = Server::start("api.test", 443);
     let script = "mkdir work; for file in r.json work/r.json; do

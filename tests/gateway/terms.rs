@@ -181,3 +181,13 @@ async fn a_rule_that_expires_ends_its_streams_and_its_dials() {
     assert_eq!(statuses(&sandbox, "https://api.test/next").await, "403");
     assert_eq!(reasons(&sandbox), [Reason::BudgetSpent]);
 }
+
+#[tokio::test]
+async fn a_rule_counts_on_no_header_that_the_server_will_not_get() {
+    let server = Server::start("api.test", 443);
+    let sandbox =
+        boot(server.known_to(Sandbox::builder()).allow("{rule: api.test/graphql, graphql: {}}")).await;
+    let query = r#"--http1.1 --json '{"query": "{ a }"}' https://api.test/graphql"#;
+    assert_eq!(statuses(&sandbox, &format!("-H 'Connection: content-type' {query}")).await, "403");
+    assert_eq!(statuses(&sandbox, query).await, "200");
+}

@@ -11,6 +11,8 @@ use cloche_platform::prompt::Prompt;
 use crate::report;
 
 const ROUND: Duration = Duration::from_millis(50);
+const CTRL_C: u8 = 3;
+const CTRL_D: u8 = 4;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -112,8 +114,8 @@ fn ask(approval: &Approval, is_wanted: impl Fn() -> bool) -> io::Result<Option<R
             Some(b'\r' | b'\n') if typed == once => break Reply::Once,
             Some(b'\r' | b'\n') if typed == lasting => break Reply::Sandbox,
             Some(b'\r' | b'\n') if typed == "n" => break Reply::Never,
-            // Or Ctrl-C, or Ctrl-D.
-            Some(b'\r' | b'\n' | 3 | 4) => break Reply::Deny,
+            Some(CTRL_C) => break prompt.interrupt().map(|()| Reply::Deny)?,
+            Some(b'\r' | b'\n' | CTRL_D) => break Reply::Deny,
             Some(8 | 0x7f) if typed.pop().is_some() => prompt.say("\x08 \x08")?,
             Some(key) if key.is_ascii_alphanumeric() && typed.len() < 20 => {
                 typed.push(key.into());

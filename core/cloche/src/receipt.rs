@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cloche_protocol::detached::now;
+use cloche_workspace::real_path;
 use serde_json::{Value, json};
 
 use crate::connection::History;
 use crate::programs::Reach;
+use crate::secret::Source;
 use crate::settings::Settings;
 use crate::{Error, Result, Sandbox, SandboxBuilder, Standing, invalid};
 
@@ -35,6 +37,23 @@ impl SandboxBuilder {
             let message = format!("the guest could forge the receipt {}", crate::quoted(path));
             return Err(invalid(message, "put it outside the folders that the guest can write to"));
         }
+        let secret_files = self.secrets.iter().filter_map(|secret| match &secret.source {
+            Source::File(path) => Some(path),
+            _ => None,
+        });
+        let mut others =
+            self.log.iter().chain(&self.policy_file).chain(&self.network.upstream_cas).chain(secret_files);
+        if path == Path::new("/dev/stdout") {
+            return Err(invalid(
+                "the receipt cannot go to stdout, which is the command's",
+                "name a file, or `/dev/stderr`",
+            ));
+        } else if path != Path::new("/dev/stderr") && others.any(|other| real_path(other) == real_path(path))
+        {
+            let message =
+                format!("the receipt would replace {}, which the sandbox also uses", crate::quoted(path));
+            return Err(invalid(message, "give it a file of its own"));
+        }
         let unusable = |error| {
             invalid(
                 format!("cannot write the receipt {}: {error}", crate::quoted(path)),
@@ -51,7 +70,7 @@ impl SandboxBuilder {
 }
 
 impl Receipt {
-    /// The hash covers all that the guest is granted at its start, and no secret's value.
+    /// The hash covers what the guest is granted at its start, but no value of a secret, a variable or a login.
     pub fn of(mut self, Settings { spec, image, review, .. }: &Settings) -> Self {
         let folders: Vec<_> =
             spec.folders.iter().filter(|folder| folder.guest != cloche_protocol::agent::COPY_PATH).collect();
@@ -59,9 +78,20 @@ impl Receipt {
         let (gateway, workspace) =
             (&spec.gateway, review.as_ref().map(|(review, is_writable)| (review.terms(), is_writable)));
         let changes: Vec<_> = gateway.changes.iter().map(ToString::to_string).collect();
-        let policy =
-            json!([gateway.policy, changes, gateway.asking, gateway.ports, secrets, folders, workspace])
-                .to_string();
+        let proxies = [&gateway.proxies.for_http, &gateway.proxies.for_others];
+        let proxies = proxies.map(|proxy| proxy.iter().flatten().map(|proxy| &proxy.address).next());
+        let cas: Vec<_> = gateway.upstream_cas.iter().map(|ca| (&ca.contents, &ca.hosts)).collect();
+        let variables: BTreeSet<_> = spec.env.iter().map(|(name, _)| name).collect();
+        let network = json!([
+            gateway.policy,
+            changes,
+            gateway.asking,
+            gateway.ports,
+            proxies,
+            gateway.proxies.except,
+            cas
+        ]);
+        let policy = json!([network, secrets, variables, folders, workspace]).to_string();
         let hash: String = ring::digest::digest(&ring::digest::SHA256, policy.as_bytes())
             .as_ref()
             .iter()

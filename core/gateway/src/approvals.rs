@@ -1,29 +1,31 @@
 //! Requests that wait for a person or a program. No answer is a deny.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::SystemTime;
 
-use cloche_policy::{Denial, Host, Policy, Reason, Rule, Traffic, compare};
+use cloche_policy::{Denial, Host, Policy, Reason, Request, Rule, Traffic, compare, printable};
 use cloche_protocol::Error;
 use cloche_protocol::approvals::{Approval, Asking, Reply, not_waiting};
 use cloche_protocol::gateway::Change;
 use tokio::sync::{SetOnce, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::log::RequestFacts;
 use crate::state::State;
 use crate::{Gateway, lock};
 
 /// Of questions, so that a guest cannot bury a person in them. The exchanges' own limit bounds what is vetted.
 const WAITING_LIMIT: usize = 16;
 const REFUSED_LIMIT: usize = 4096;
+const SHOWN_LIMIT: usize = 1024;
 
 pub struct Desk {
     sandbox: String,
     asking: Asking,
     waiting: watch::Sender<Vec<Arc<Question>>>,
-    refused: Mutex<HashSet<Vec<String>>>,
+    refused: Mutex<HashSet<String>>,
+    /// Held while a question is worked out, and for a rest after one that was refused.
+    thinking: tokio::sync::Mutex<()>,
 }
 
 pub struct Question {
@@ -31,8 +33,8 @@ pub struct Question {
     rules: Vec<Rule>,
     deadline: Instant,
     reply: SetOnce<Reply>,
-    /// A reply of `Once` is for one of those who wait.
-    pass: Mutex<Option<()>>,
+    /// A reply of `Once` is for the newest of those who still wait, as a client that retries has left the others.
+    waiters: Mutex<Vec<Weak<()>>>,
 }
 
 /// Withdraws a request that is vetted once nobody waits for it.
@@ -40,25 +42,30 @@ struct Vetting<'a>(&'a Desk, Arc<Question>);
 
 impl Desk {
     pub fn new(sandbox: &str, asking: Asking) -> Self {
-        Self { sandbox: sandbox.into(), asking, waiting: watch::Sender::default(), refused: Mutex::default() }
+        let (waiting, refused, thinking) = Default::default();
+        Self { sandbox: sandbox.into(), asking, waiting, refused, thinking }
     }
 
     pub fn watch(&self) -> watch::Receiver<Vec<Arc<Question>>> {
         self.waiting.subscribe()
     }
 
-    /// The one that waits for the same rules, or else a new one.
+    /// The one that waits for the same thing, or else a new one.
     fn question(
         self: &Arc<Self>,
         gateway: &Gateway,
         denial: &Denial,
-        request: Option<&RequestFacts>,
+        request: Option<&Request>,
     ) -> Result<Arc<Question>, Denial> {
         let (texts, refusal) = (denial.missing_rules(), |why: &str| denial.clone().because(why));
-        if let Some(known) = self.waiting.borrow().iter().find(|known| known.approval.rules == texts) {
+        let mut approval = self
+            .approval(&gateway.state(), &denial.host, denial.port, request)
+            .map_err(|why| refusal(&why))?;
+        let is_same = |known: &&Arc<Question>| {
+            !known.approval.is_allowed && known.approval.request() == approval.request()
+        };
+        if let Some(known) = self.waiting.borrow().iter().find(is_same) {
             return Ok(known.clone());
-        } else if lock(&self.refused).contains(&texts) {
-            return Err(refusal("it was refused for good"));
         } else if self.waiting.borrow().iter().filter(|known| !known.approval.is_allowed).count()
             >= WAITING_LIMIT
         {
@@ -72,8 +79,6 @@ impl Desk {
                 .map_err(|_| refusal("it is beyond the machine-wide ceiling"))?;
         }
         let own = cloche_platform::machine::own_addresses().unwrap_or_default();
-        let mut approval =
-            self.approval(&now, &denial.host, denial.port, request).ok_or_else(|| denial.clone())?;
         (approval.gains, approval.rules) =
             (compare(&now.policy, &then.policy, &own).iter().map(ToString::to_string).collect(), texts);
         let (desk, question) = (self.clone(), self.add(approval, rules));
@@ -87,28 +92,46 @@ impl Desk {
         Ok(question)
     }
 
+    /// Fails with why it is not put to anyone.
     fn approval(
         &self,
         state: &State,
         host: &str,
         port: u16,
-        request: Option<&RequestFacts>,
-    ) -> Option<Approval> {
-        let (mut approval, id) = (Approval::default(), cloche_platform::machine::random_bytes::<4>().ok()?);
+        request: Option<&Request>,
+    ) -> Result<Approval, String> {
+        let id = cloche_platform::machine::random_bytes::<4>().map_err(|error| error.to_string())?;
+        let mut approval = Approval::default();
         (approval.id, approval.sandbox) = (format!("{:08x}", u32::from_ne_bytes(id)), self.sandbox.clone());
-        (approval.host, approval.port, approval.secrets) =
-            (host.into(), port, state.secrets.names_for(&host.parse().ok()?, port));
-        (approval.method, approval.path) =
-            request.map(|request| (request.method.clone(), request.path.clone())).unzip();
+        (approval.host, approval.port) = (host.into(), port);
+        approval.secrets = host.parse().map(|host| state.secrets.names_for(&host, port)).unwrap_or_default();
+        if let Some(request) = request {
+            // What is shown must be all that the server acts on.
+            request.needed_paths().map_err(|why| format!("it could be read in two ways: {why}"))?;
+            let whole = |text: &str| {
+                let shown = Some(printable(text.as_bytes(), SHOWN_LIMIT)).filter(|shown| shown == text);
+                shown.ok_or("its method or path cannot be shown as it is")
+            };
+            (approval.method, approval.path) =
+                (Some(whole(request.listed_as())?), Some(whole(request.path())?));
+        }
+        if lock(&self.refused).contains(&approval.request()) {
+            return Err("it was refused for good".into());
+        }
         approval.expires =
             humantime::format_rfc3339_seconds(SystemTime::now() + self.asking.patience).to_string();
-        Some(approval)
+        Ok(approval)
     }
 
     fn add(&self, approval: Approval, rules: Vec<Rule>) -> Arc<Question> {
         let deadline = Instant::now() + self.asking.patience;
-        let question =
-            Arc::new(Question { approval, rules, deadline, reply: SetOnce::new(), pass: Some(()).into() });
+        let question = Arc::new(Question {
+            approval,
+            rules,
+            deadline,
+            reply: SetOnce::new(),
+            waiters: Mutex::default(),
+        });
         self.waiting.send_modify(|waiting| waiting.push(question.clone()));
         question
     }
@@ -139,8 +162,12 @@ impl Gateway {
             Reply::Sandbox => {
                 question.rules.iter().try_for_each(|rule| self.apply(Change::Allow(rule.clone())))
             }
-            Reply::Never if !question.approval.is_allowed && lock(&desk.refused).len() < REFUSED_LIMIT => {
-                lock(&desk.refused).insert(question.approval.rules.clone());
+            Reply::Never if lock(&desk.refused).len() < REFUSED_LIMIT => {
+                lock(&desk.refused).insert(question.approval.request());
+                Ok(())
+            }
+            Reply::Once if !question.approval.is_allowed => {
+                self.log.amended(format!("allow once {}", question.approval.request()));
                 Ok(())
             }
             _ => Ok(()),
@@ -154,32 +181,38 @@ impl Gateway {
     pub(crate) async fn appeal(
         &self,
         denial: Denial,
-        request: Option<&RequestFacts>,
+        request: Option<&Request>,
     ) -> Result<Vec<Rule>, Denial> {
-        let Some(desk) = self.desk.as_ref().filter(|desk| desk.asking.asks && can_be_asked(&denial)) else {
+        let Some(desk) =
+            self.desk.as_ref().filter(|desk| desk.asking.asks && can_be_asked(&self.state(), &denial))
+        else {
             return Err(denial);
         };
-        let deadline = Instant::now() + desk.asking.patience;
-        loop {
-            let question = desk.question(self, &denial, request)?;
-            match timeout_at(deadline.min(question.deadline), question.reply.wait()).await {
-                Ok(Reply::Sandbox) => return Ok(Vec::new()),
-                Ok(Reply::Once) if lock(&question.pass).take().is_some() => {
-                    return Ok(question.rules.clone());
-                }
-                Ok(Reply::Once) => {}
-                Ok(_) => return Err(denial.because("it was refused when asked")),
-                Err(_) => return Err(denial.because(desk.silence())),
-            }
+        let (turn, began) = (desk.thinking.lock().await, Instant::now());
+        let question = desk.question(self, &denial, request);
+        if question.is_err() {
+            // A proof takes the gateway's one thread, and the guest can ask for any number.
+            tokio::time::sleep(began.elapsed() * 4).await;
+        }
+        let (question, (), waiter) = (question?, drop(turn), Arc::new(()));
+        lock(&question.waiters).retain(|other| other.strong_count() > 0);
+        lock(&question.waiters).push(Arc::downgrade(&waiter));
+        match timeout_at(question.deadline, question.reply.wait()).await {
+            Ok(Reply::Sandbox) => Ok(Vec::new()),
+            Ok(Reply::Once) if question.take_pass(&waiter) => Ok(question.rules.clone()),
+            Ok(Reply::Once) => Err(denial.because("it was allowed once, and a later repeat had that")),
+            Ok(_) => Err(denial.because("it was refused when asked")),
+            Err(_) => Err(denial.because(desk.silence())),
         }
     }
 
     /// Waits for leave to send a request that the rules allow, if the sandbox vets those.
-    pub(crate) async fn vet(&self, host: &Host, port: u16, request: &RequestFacts) -> Result<(), Denial> {
+    pub(crate) async fn vet(&self, host: &Host, port: u16, request: &Request) -> Result<(), Denial> {
         let Some(desk) = self.desk.as_ref().filter(|desk| desk.asking.vets) else { return Ok(()) };
         let veto = || Denial::new(Reason::Vetoed, host, port);
-        let mut approval =
-            desk.approval(&self.state(), &host.to_string(), port, Some(request)).ok_or_else(veto)?;
+        let mut approval = desk
+            .approval(&self.state(), &host.to_string(), port, Some(request))
+            .map_err(|why| veto().because(why))?;
         approval.is_allowed = true;
         let vetting = Vetting(desk, desk.add(approval, Vec::new()));
         match timeout_at(vetting.1.deadline, vetting.1.reply.wait()).await {
@@ -190,20 +223,33 @@ impl Gateway {
     }
 }
 
+impl Question {
+    fn take_pass(&self, waiter: &Arc<()>) -> bool {
+        let mut waiters = lock(&self.waiters);
+        let is_newest =
+            waiters.iter().rev().find_map(Weak::upgrade).is_some_and(|newest| Arc::ptr_eq(&newest, waiter));
+        if is_newest {
+            waiters.clear();
+        }
+        is_newest
+    }
+}
+
 impl Drop for Vetting<'_> {
     fn drop(&mut self) {
         self.0.take(&self.1.approval.id);
     }
 }
 
-/// Nobody is asked to open this machine or its network to a guest: a connection must be one that `*` would allow.
-fn can_be_asked(denial: &Denial) -> bool {
-    let is_public = || {
-        let anything =
-            Policy { allow: "*:*".parse().into_iter().collect::<Vec<Rule>>().into(), ..Policy::default() };
-        denial.host.parse().is_ok_and(|host| anything.decide(&host, denial.port, Traffic::Dial).is_ok())
+/// Nobody is asked to open this machine or its network to a guest, so the host must be one that `*` would allow;
+/// nor for a rule that would lift those of named programs.
+fn can_be_asked(state: &State, denial: &Denial) -> bool {
+    let anything = Policy { allow: "*:*".parse::<Rule>().into_iter().collect(), ..Policy::default() };
+    let is_open_to_all = |host: Host| {
+        anything.decide(&host, denial.port, Traffic::Dial).is_ok()
+            && state.policy.programs_at(&host, denial.port).is_empty()
     };
     denial.reason == Reason::NoMatchingRule
         && !denial.missing_rules().is_empty()
-        && (denial.request.is_some() || is_public())
+        && denial.host.parse().is_ok_and(is_open_to_all)
 }

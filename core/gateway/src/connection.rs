@@ -86,7 +86,11 @@ async fn open(
     attempt.settle();
     match reached {
         Ok((upstream, way)) => Ok((permit, way, upstream)),
-        Err(Unreached::Denied(denial)) => Err(Some(denial)),
+        Err(Unreached::Denied(denial)) => {
+            // Its name has been looked up.
+            gateway.log.reached(&permit, &[]);
+            Err(Some(denial))
+        }
         Err(Unreached::Failed(error)) => {
             gateway.log.failed(&permit, None, &error);
             Err(None)

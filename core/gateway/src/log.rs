@@ -167,7 +167,7 @@ impl Log {
         })
     }
 
-    fn reached(&self, permit: &Permit, secrets: &[String]) {
+    pub fn reached(&self, permit: &Permit, secrets: &[String]) {
         for secret in secrets.iter().map(Some).chain([None]) {
             self.remember(|history| {
                 let reached =

@@ -91,6 +91,18 @@ impl Visit {
         Denial::new(reason, self.host(), self.port()).because(detail)
     }
 
+    /// A request whose client has left must not be sent because of a late answer.
+    pub async fn while_wanted<T>(
+        &self,
+        answer: impl Future<Output = Result<T, Denial>>,
+    ) -> Result<T, Denial> {
+        tokio::select! {
+            biased;
+            answer = answer => answer,
+            () = async { self.guest_finished.wait().await; } => Err(self.denial(Reason::Vetoed, "its client left while it waited")),
+        }
+    }
+
     /// Decides on the bytes that follow, which nobody will read.
     pub fn go_opaque(&self) -> Result<Permit, Denial> {
         self.is_opaque.store(true, Relaxed);

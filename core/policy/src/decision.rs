@@ -95,9 +95,11 @@ impl Denial {
 
     /// The narrowest rules that would cover it: for a connection, its host and port alone.
     pub fn missing_rules(&self) -> Vec<String> {
-        match (&self.request, self.host.parse::<Host>()) {
-            (Some(_), _) => self.missing_rules.to_vec(),
-            (None, host) => host.iter().map(|host| format!("{host}:{}", self.port)).collect(),
+        let Ok(host) = self.host.parse::<Host>() else { return Vec::new() };
+        let (brief, exact) = (format!(" {}", place(&host, self.port)), format!(" {host}:{}", self.port));
+        match self.request {
+            Some(_) => self.missing_rules.iter().map(|rule| rule.replacen(&brief, &exact, 1)).collect(),
+            None => vec![exact.trim_start().into()],
         }
     }
 

@@ -506,5 +506,7 @@ fn it_is_exact_for_each_program() {
         }
     };
     assert_eq!(compare(&limited(&["/a /b"]), &limited(&["/a /b"]), &OWN), []);
-    assert_ne!(compare(&limited(&["/a /b"]), &limited(&["/a", "/b"]), &OWN), []);
+    for old in [&["/a /b"][..], &["/a /b", "/a", "/b"]] {
+        assert_ne!(compare(&limited(old), &limited(&["/a", "/b"]), &OWN), []);
+    }
 }

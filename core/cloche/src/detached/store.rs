@@ -45,7 +45,7 @@ pub struct Amendment {
     _lock: File,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
     pub version: u32,
@@ -75,34 +75,7 @@ pub struct Record {
 
 impl Record {
     pub fn new(id: String, labels: BTreeMap<String, String>, settings: Recipe) -> Self {
-        let (
-            image,
-            has_own_image,
-            loose_copy,
-            user,
-            directory,
-            readable,
-            writable,
-            change_sets,
-            is_collected,
-        ) = Default::default();
-        Self {
-            version: VERSION,
-            id,
-            created: now(),
-            labels,
-            settings,
-            image,
-            has_own_image,
-            loose_copy,
-            user,
-            directory,
-            readable,
-            writable,
-            change_sets,
-            seen: None,
-            is_collected,
-        }
+        Self { version: VERSION, id, created: now(), labels, settings, ..Self::default() }
     }
 }
 

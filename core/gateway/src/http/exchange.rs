@@ -79,6 +79,7 @@ impl Link {
         self.head.check(&head.headers).map_err(|why| visit.denial(Reason::InvalidRequest, why))?;
         request::set_authority(&mut head, host, port)
             .map_err(|why| visit.denial(Reason::NameMismatch, why))?;
+        super::remove_listed_headers(&mut head.headers);
         let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         let mut asked = cloche_policy::Request::new(head.method.as_str(), head.uri.path(), headers);
         facts.carried = asked.carried();
@@ -92,7 +93,7 @@ impl Link {
         // What a protocol rule covers is not asked about: an answer would lift that rule.
         let view = match &by_head {
             Err(denial) if protocols.is_empty() => {
-                View::default().with(gateway.appeal(denial.clone(), Some(facts)).await?)
+                View::default().with(visit.while_wanted(gateway.appeal(denial.clone(), Some(&asked))).await?)
             }
             _ => View::default(),
         };
@@ -114,7 +115,7 @@ impl Link {
             }
             *permit = decide(&asked)?;
         }
-        gateway.vet(host, port, facts).await.map_err(|denial| denial.of(&asked))?;
+        visit.while_wanted(gateway.vet(host, port, &asked)).await.map_err(|denial| denial.of(&asked))?;
         // A rule with no protocol allows every tool.
         let listing = (protocol::may_list_tools(&asked) && !is_plainly_allowed).then(|| asked.clone());
         if listing.is_some() {

@@ -43,6 +43,9 @@ const STREAM_LIMIT: u32 = 256;
 const EXCHANGE_LIMIT: usize = 4096;
 const GATHERING_LIMIT: usize = 128 << 20;
 
+const HOP_HEADERS: [&str; 6] =
+    ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "upgrade"];
+
 /// What all of a sandbox's requests share.
 pub struct Budget {
     exchanges: Arc<Semaphore>,
@@ -153,14 +156,21 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Tasks {
     }
 }
 
+/// Removes those that `Connection` makes a matter of one hop. A rule must not count on what the server will not get.
+fn remove_listed_headers(headers: &mut hyper::HeaderMap) {
+    // These are checked, and say what the message is for and where it ends.
+    let vital = ["host", "content-length", "transfer-encoding"];
+    let may_go = |name: &String| !vital.contains(&&**name) && !HOP_HEADERS.contains(&&**name);
+    for name in tokens(headers, "connection").filter(may_go).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
 /// Removes the headers that are about one hop.
 fn remove_hop_headers(headers: &mut hyper::HeaderMap) {
     let takes_trailers = tokens(headers, "te").any(|token| token == "trailers");
-    // These have been checked, and say what the message is for and where it ends.
-    let is_vital = |name: &String| ["host", "content-length", "transfer-encoding"].contains(&&**name);
-    let listed: Vec<_> = tokens(headers, "connection").filter(|name| !is_vital(name)).collect();
-    let always = ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "upgrade"];
-    for name in listed.iter().map(String::as_str).chain(always) {
+    remove_listed_headers(headers);
+    for name in HOP_HEADERS {
         headers.remove(name);
     }
     if takes_trailers {

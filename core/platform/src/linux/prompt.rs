@@ -7,6 +7,8 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FileType, fstat};
+use rustix::stdio::{stderr, stdout};
 use rustix::termios::{OptionalActions, QueueSelector, Termios, tcflush, tcgetattr, tcgetpgrp, tcsetattr};
 
 /// Ends any sequence that the guest has begun, and undoes what could hide or bend the text that follows: the
@@ -30,6 +32,13 @@ pub(super) fn share() -> RwLockReadGuard<'static, ()> {
 impl Prompt {
     /// It fails unless this process is in the foreground of a terminal. What was typed ahead is dropped.
     pub fn open() -> io::Result<Self> {
+        let kinds =
+            [stdout(), stderr()].map(|stream| fstat(stream).map(|it| FileType::from_raw_mode(it.st_mode)));
+        if kinds.iter().any(|kind| matches!(kind, Ok(FileType::Fifo | FileType::Socket))) {
+            return Err(io::Error::other(
+                "the guest's output could reach the terminal through another program",
+            ));
+        }
         let mut terminal =
             File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open("/dev/tty")?;
         if tcgetpgrp(&terminal)? != rustix::process::getpgrp() {
@@ -46,6 +55,11 @@ impl Prompt {
 
     pub fn say(&mut self, text: &str) -> io::Result<()> {
         self.terminal.write_all(text.replace('\n', "\r\n").as_bytes())
+    }
+
+    /// Does what Ctrl-C would have done without it.
+    pub fn interrupt(&self) -> io::Result<()> {
+        Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::INT)?)
     }
 
     /// The next key, if one is pressed in time.

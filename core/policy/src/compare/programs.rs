@@ -27,7 +27,7 @@ pub fn compare(old: &Policy, new: &Policy, own: &[IpAddr]) -> Vec<Excess> {
     for rule in new.allow.iter().filter(|rule| rule.programs().is_some()) {
         let why = if names.len() > PROGRAM_LIMIT {
             "the rules name too many programs"
-        } else if may_split_a_limit(old, rule) {
+        } else if may_split_a_limit(old, new, rule) {
             "programs that shared a limit may each have one"
         } else {
             continue;
@@ -40,13 +40,20 @@ pub fn compare(old: &Policy, new: &Policy, own: &[IpAddr]) -> Vec<Excess> {
     found
 }
 
-fn may_split_a_limit(old: &Policy, rule: &Rule) -> bool {
-    let limited =
-        || old.allow.iter().filter(|old| old.limit().is_some() && limits::may_share_a_host(old, rule));
-    let is_twin = |old: &Rule| {
-        old.scope() == rule.scope() && old.protocol() == rule.protocol() && old.programs() == rule.programs()
+/// Unless every old limit there is kept as it stood.
+fn may_split_a_limit(old: &Policy, new: &Policy, rule: &Rule) -> bool {
+    let is_kept = |old: &Rule| {
+        let is_twin = |new: &&Rule| {
+            old.scope() == new.scope() && old.protocol() == new.protocol() && old.programs() == new.programs()
+        };
+        new.allow
+            .iter()
+            .filter(is_twin)
+            .any(|new| new.limit().zip(old.limit()).is_some_and(|(new, old)| new.is_within(old)))
     };
-    rule.limit().is_some() && limited().next().is_some() && !limited().any(is_twin)
+    let mut limited =
+        old.allow.iter().filter(|old| old.limit().is_some() && limits::may_share_a_host(old, rule));
+    rule.limit().is_some() && !limited.all(is_kept)
 }
 
 fn seen_by(policy: &Policy, name: Option<&str>) -> Policy {
