@@ -5,7 +5,7 @@ TOOLS := $(or $(CLOCHE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cloche)/too
 SCRIPTS := .ci/run scripts/setup core/guest/kernel/build tests/run tests/isolated tests/nested/run tests/nested/init benches/run benches/interleave benches/beside-microsandbox benches/beside-srt benches/transfer benches/convert benches/storage benches/snapshots benches/listing tests/formats/make
 SCRIPTS += $(wildcard bindings/*/check bindings/*/package) bindings/typescript/tools benches/sdk/run
 SCRIPTS += scripts/dist $(wildcard scripts/glibc/*) tests/installs
-PACKAGE := cargo package --locked --workspace $(addprefix --exclude=cloche-,examples native node python tests)
+PACKAGE := cargo package --locked --workspace $(addprefix --exclude=cloche-,benches examples native node python tests)
 GENERATE := $(TOOLS)/bin/python -B -m bindings.generate
 
 .PHONY: build dist generate demo test test-installs lint bench install uninstall clean
