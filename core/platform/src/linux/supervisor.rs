@@ -90,14 +90,27 @@ pub fn control() -> io::Result<Stream> {
 /// Resolves when the owner has ended. `PR_SET_PDEATHSIG` would fire when the spawning thread ends.
 pub fn owner_gone(owner: u32) -> io::Result<impl Future<Output = ()>> {
     let owner = i32::try_from(owner).ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidInput)?;
-    let exit = pidfd_open(owner, PidfdFlags::NONBLOCK)?;
-    // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
-    let exit = unsafe { AsyncFd::register(exit) }?;
+    let exit = match pidfd_open(owner, PidfdFlags::NONBLOCK) {
+        // It left while this process was starting, as a pool's may.
+        Err(rustix::io::Errno::SRCH) => None,
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
+        exit => Some(unsafe { AsyncFd::register(exit?) }?),
+    };
     // If the owner ended before that, its id may be another process's by now.
     let orphaned = rustix::process::getppid() != Some(owner);
     Ok(async move {
-        if !orphaned {
+        if let Some(exit) = exit.filter(|_| !orphaned) {
             let _ = exit.readable().await;
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn an_owner_that_has_already_ended_is_gone_and_no_error() {
+        let mut owner = std::process::Command::new("true").spawn().unwrap();
+        owner.wait().unwrap();
+        super::owner_gone(owner.id()).unwrap().await;
+    }
 }
