@@ -41,6 +41,13 @@ def test_the_ci_example(tmp_path):
     assert "+built" in ran.stdout and not (tmp_path / "artefact").exists()
 
 
+def test_the_approvals_example(tmp_path):
+    ran = run_example("approvals.py", tmp_path / "receipt.json")
+    asked, denied = ran.stdout.split("denied")
+    assert asked == "asked for GET /whoami\nasked for DELETE /whoami\n", ran.stderr
+    assert "DELETE /whoami" in denied and "GET" not in denied
+
+
 def test_the_long_lived_example():
     counts = [run_example("long_lived.py", "example", "echo >>~/runs; wc -l <~/runs") for _ in range(2)]
     cloche.sandboxes.stop("example")
