@@ -72,7 +72,7 @@ mod tests {
             "{rule: a.test/*/r.git, git: {fetch: false, push: [refs/heads/agent/*, 'refs/tags/a,b']}}",
             "{rule: 'GET,POST *.a.test:8443/it''s', graphql: {operations: [query, mutation], fields: ['__*', 'null', true]}}",
             "{rule: '[2600::1]:443', mcp: {methods: ['*'], tools: ['1.5', 'a#b', 'a:b', '~']}, limit: {expires: 90s}}",
-            "{rule: a.test, programs: ['/opt/a, b', /usr/bin/curl]}",
+            "{rule: a.test, programs: ['/opt/a, b', '/usr/bin/curl']}",
             "{rule: 'bücher.example', limit: {requests: 5, per: 1500ms, upload: 1025B, expires: 2h}}",
         ] {
             let rule = parse(text).unwrap();
