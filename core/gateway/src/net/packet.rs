@@ -6,7 +6,7 @@ use cloche_protocol::network::{GATEWAY, GATEWAY_MAC, GUEST, GUEST_MAC};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
     ArpOperation, ArpPacket, ArpRepr, EthernetAddress, EthernetFrame, EthernetProtocol, Icmpv4DstUnreachable,
-    Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket, UdpPacket, UdpRepr,
+    Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket, TcpSeqNumber, UdpPacket, UdpRepr,
 };
 
 use super::wire::Wire;
@@ -78,6 +78,31 @@ impl<'a> Packet<'a> {
             _ => Some(Self::Other { header, payload, port: 0 }),
         }
     }
+}
+
+/// If a packet for the guest says that there is no room: its connection, and the byte that is expected next.
+pub fn shuts_window(ip: &[u8]) -> Option<(Ends, TcpSeqNumber)> {
+    let ip = Ipv4Packet::new_checked(ip).ok().filter(|ip| ip.next_header() == IpProtocol::Tcp)?;
+    let tcp = TcpPacket::new_checked(ip.payload()).ok().filter(|tcp| tcp.window_len() == 0 && !tcp.rst())?;
+    let guest = SocketAddrV4::new(ip.dst_addr(), tcp.dst_port());
+    Some((Ends { guest, remote: SocketAddrV4::new(ip.src_addr(), tcp.src_port()) }, tcp.ack_number()))
+}
+
+/// What a segment of the guest's says of the other direction, alone and at this place; unless it is just that already.
+pub fn bare_ack(ip: &[u8], place: TcpSeqNumber) -> Option<Vec<u8>> {
+    let packet = Ipv4Packet::new_checked(ip).ok()?;
+    let tcp = TcpPacket::new_checked(packet.payload()).ok()?;
+    if !tcp.ack() || tcp.syn() || tcp.rst() || (tcp.seq_number() == place && tcp.payload().is_empty()) {
+        return None;
+    }
+    let length = u16::from(packet.header_len()) + u16::from(tcp.header_len());
+    let mut bare = Ipv4Packet::new_unchecked(ip.get(..length.into())?.to_vec());
+    bare.set_total_len(length);
+    bare.fill_checksum();
+    let mut tcp = TcpPacket::new_checked(bare.payload_mut()).ok()?;
+    tcp.set_seq_number(place);
+    tcp.set_fin(false);
+    Some(bare.into_inner())
 }
 
 pub fn answer_arp(wire: &mut Wire, asker: Ipv4Addr) {

@@ -11,11 +11,11 @@ use std::time::Duration;
 use cloche_protocol::network::GATEWAY;
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
-use smoltcp::wire::{HardwareAddress, IpCidr};
+use smoltcp::wire::{HardwareAddress, IpCidr, TcpSeqNumber};
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
-use super::packet::Ends;
+use super::packet::{Ends, bare_ack};
 use super::wire::Wire;
 
 pub const CONNECTION_LIMIT: usize = 2048;
@@ -23,6 +23,8 @@ pub const CONNECTION_LIMIT: usize = 2048;
 const ROOMY_LIMIT: usize = 64;
 const ROOMY_BUFFER: usize = 512 << 10;
 const SMALL_BUFFER: usize = 64 << 10;
+/// With less room than this, a scaled window may be zero.
+const LEAST_ROOM: usize = 64;
 /// A guest that has forgotten a connection answers the probe with a reset.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// How long data for a closed connection is dropped before it draws a reset, so that a client in
@@ -59,6 +61,8 @@ struct Flow {
     is_roomy: bool,
     /// Whether it has been told to make way for a new one.
     is_evicted: bool,
+    /// The byte that was expected when it last had no room.
+    shut_at: Option<TcpSeqNumber>,
 }
 
 impl Flow {
@@ -73,6 +77,7 @@ impl Flow {
             last_heard,
             is_roomy: false,
             is_evicted: false,
+            shut_at: None,
         }
     }
 }
@@ -113,6 +118,13 @@ impl Tcp {
         };
         flow.last_heard = Instant::now();
         if let Stage::Live(handle) = flow.stage {
+            // A scaled window is rounded down, so the guest may be a few bytes past one that is shut. smoltcp then
+            // drops all that it sends, with the acknowledgements, and a transfer in both directions never goes on.
+            let socket = self.sockets.get::<Socket>(handle);
+            let shut_at = flow.shut_at.filter(|_| socket.recv_capacity() - socket.recv_queue() < LEAST_ROOM);
+            if let Some(ack) = shut_at.and_then(|place| bare_ack(packet, place)) {
+                self.inject_for(handle, &ack);
+            }
             self.inject_for(handle, packet);
             if self.sockets.get::<Socket>(handle).state() == State::CloseWait {
                 let _ = self.finished(ends).set(());
@@ -187,6 +199,7 @@ impl Tcp {
         while self.interface.poll_egress(now, &mut self.wire.device(None), &mut self.sockets)
             != PollResult::None
         {}
+        self.note_shut_windows();
         if self.wire.is_full() {
             // The driver polls again once it has written.
             return None;
@@ -279,9 +292,76 @@ impl Tcp {
             &mut self.wire.device(Some(packet)),
             &mut self.sockets,
         );
+        self.note_shut_windows();
+    }
+
+    fn note_shut_windows(&mut self) {
+        for (ends, place) in self.wire.shut.drain(..) {
+            self.flows.entry(ends).and_modify(|flow| flow.shut_at = Some(place));
+        }
     }
 
     fn now(&self) -> smoltcp::time::Instant {
         smoltcp::time::Instant::ZERO + self.epoch.elapsed().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cloche_protocol::network::GUEST;
+    use smoltcp::wire::{ETHERNET_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket};
+
+    use super::*;
+    use crate::net::wire::split_frames;
+
+    const ENDS: Ends =
+        Ends { guest: SocketAddrV4::new(GUEST, 1000), remote: SocketAddrV4::new(GATEWAY, 443) };
+
+    /// Sends a segment, a SYN if it has no `ack`. Gives the place and the length of each that comes back.
+    fn send(tcp: &mut Tcp, place: i32, ack: Option<i32>, window: u16, length: usize) -> Vec<(i32, usize)> {
+        let header = Ipv4Repr {
+            src_addr: GUEST,
+            dst_addr: GATEWAY,
+            next_header: IpProtocol::Tcp,
+            payload_len: 20 + length,
+            hop_limit: 64,
+        };
+        let mut ip = Ipv4Packet::new_unchecked(vec![0; 40 + length]);
+        header.emit(&mut ip, &Default::default());
+        let mut segment = TcpPacket::new_unchecked(ip.payload_mut());
+        segment.set_src_port(ENDS.guest.port());
+        segment.set_dst_port(ENDS.remote.port());
+        segment.set_header_len(20);
+        segment.set_seq_number(TcpSeqNumber(place));
+        segment.set_ack_number(TcpSeqNumber(ack.unwrap_or(0)));
+        segment.set_syn(ack.is_none());
+        segment.set_ack(ack.is_some());
+        segment.set_window_len(window);
+        if let Arrival::New(_) = tcp.receive(ENDS, ack.is_none(), &ip.into_inner()) {
+            tcp.accept(ENDS);
+        }
+        tcp.poll();
+        let (mut frames, mut replies) = (Vec::new(), Vec::new());
+        tcp.wire.swap_outgoing(&mut frames);
+        let _ = split_frames(&frames, |frame| {
+            let reply = TcpPacket::new_unchecked(&frame[ETHERNET_HEADER_LEN + 20..]);
+            replies.push((reply.seq_number().0, reply.payload().len()));
+        });
+        replies
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_guest_that_has_sent_past_a_shut_window_can_still_open_its_own() {
+        let mut tcp = Tcp::new();
+        let first = send(&mut tcp, 0, None, 0, 0)[0].0.wrapping_add(1);
+        let (ack, mut place) = (Some(first), 1);
+        for _ in 0..ROOMY_BUFFER / 1024 {
+            send(&mut tcp, place, ack, 0, 1024);
+            place += 1024;
+        }
+        assert_eq!(tcp.socket(ENDS).unwrap().recv_queue(), ROOMY_BUFFER);
+        tcp.socket(ENDS).unwrap().send_slice(b"reply").unwrap();
+        assert!(send(&mut tcp, place, ack, 0, 8).iter().all(|(_, length)| *length == 0));
+        assert!(send(&mut tcp, place + 8, ack, 1000, 0).contains(&(first, 5)));
     }
 }

@@ -4,7 +4,9 @@
 use cloche_protocol::network::{GATEWAY_MAC, GUEST_MAC, MTU};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
-use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetProtocol};
+use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetProtocol, TcpSeqNumber};
+
+use super::packet::{self, Ends};
 
 /// More than any engine puts in a frame.
 const FRAME_LIMIT: usize = 128 << 10;
@@ -31,30 +33,34 @@ pub fn split_frames(bytes: &[u8], mut receive: impl FnMut(&[u8])) -> Result<usiz
     Ok(bytes.len() - rest.len())
 }
 
-/// The frames that wait for the guest.
 #[derive(Default)]
-pub struct Wire(Vec<u8>);
+pub struct Wire {
+    /// The frames that wait for the guest.
+    frames: Vec<u8>,
+    /// Each connection that has just said that it has no room, with the byte that it expects next.
+    pub shut: Vec<(Ends, TcpSeqNumber)>,
+}
 
 impl Wire {
     /// Queues a frame, and gives its payload to fill in.
     pub fn frame(&mut self, protocol: EthernetProtocol, length: usize) -> &mut [u8] {
-        self.0.extend(((ETHERNET_HEADER_LEN + length) as u32).to_be_bytes());
-        self.0.extend(GUEST_MAC.into_iter().chain(GATEWAY_MAC).chain(u16::from(protocol).to_be_bytes()));
-        let start = self.0.len();
-        self.0.resize(start + length, 0);
-        &mut self.0[start..]
+        self.frames.extend(((ETHERNET_HEADER_LEN + length) as u32).to_be_bytes());
+        self.frames.extend(GUEST_MAC.into_iter().chain(GATEWAY_MAC).chain(u16::from(protocol).to_be_bytes()));
+        let start = self.frames.len();
+        self.frames.resize(start + length, 0);
+        &mut self.frames[start..]
     }
 
     pub fn swap_outgoing(&mut self, empty: &mut Vec<u8>) {
-        std::mem::swap(&mut self.0, empty);
+        std::mem::swap(&mut self.frames, empty);
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.len() >= FULL
+        self.frames.len() >= FULL
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.0.len() >= BACKED_UP
+        self.frames.len() >= BACKED_UP
     }
 
     /// The wire as a device of IP packets, with at most one to receive.
@@ -106,6 +112,9 @@ impl phy::RxToken for Received<'_> {
 
 impl phy::TxToken for &mut Wire {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
-        write(self.frame(EthernetProtocol::Ipv4, length))
+        let ip = self.frame(EthernetProtocol::Ipv4, length);
+        let (written, shut) = (write(ip), packet::shuts_window(ip));
+        self.shut.extend(shut);
+        written
     }
 }
