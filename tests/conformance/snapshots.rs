@@ -15,7 +15,7 @@ const COUNTER: &str = "
 import posix, sys, time
 held, count, known = bytearray(b'\\x07') * (int(sys.argv[1]) * 10**6), 0, None
 while True:
-    drawn, name = posix.urandom(8).hex(), open('/run/cloche-id').read()
+    name, drawn = open('/run/cloche-id').read(), posix.urandom(8).hex()
     if name != known: known, first = name, drawn
     count += 1
     print(count, sum(held[::10**6]), first, flush=True)

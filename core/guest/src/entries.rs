@@ -8,12 +8,14 @@ use std::os::unix::fs::{DirBuilderExt, chown, symlink};
 use std::path::Path;
 
 use cloche_protocol::agent::{Bundle, Entry};
-use rustix::fs::{AtFlags, Mode, OFlags, openat, symlinkat, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
 use crate::journal::{Content, FILE_LIMIT, Journal};
 use crate::places::{Places, locate};
 use crate::{Kernel, Step};
+
+const STAGED: &str = ".cloche-staged";
 
 pub struct Entries {
     pub places: Places,
@@ -57,19 +59,23 @@ impl Entries {
         self.journal.take().map_or(Ok(()), |journal| journal.undo(&self.places.made))
     }
 
-    /// An old file is removed first, so that no link of an image's or a command's is followed.
+    /// An old file is renamed over, so that no link of an image's or a command's is followed, and a running
+    /// process never finds it missing or half written.
     fn replace(&mut self, path: &str, contents: &[u8], addition: &str) -> io::Result<()> {
         let (parent, name) = self.places.parent_of(path.as_ref())?;
         if let Some(journal) = &mut self.journal {
             journal.note(path, Content::File(contents.into()), addition);
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let create = || openat(&parent, name, flags, Mode::from_raw_mode(0o644));
-        let file = match create() {
-            Err(Errno::EXIST) => unlinkat(&parent, name, AtFlags::empty()).and_then(|()| create()),
-            file => file,
-        };
-        File::from(file?).write_all(contents)
+        let create = |name: &OsStr| openat(&parent, name, flags, Mode::from_raw_mode(0o644));
+        match create(name) {
+            Err(Errno::EXIST) => {}
+            file => return File::from(file?).write_all(contents),
+        }
+        let remove_staged = || _ = unlinkat(&parent, STAGED, AtFlags::empty());
+        remove_staged();
+        let written = File::from(create(STAGED.as_ref())?).write_all(contents);
+        written.and_then(|()| Ok(renameat(&parent, STAGED, &parent, name)?)).inspect_err(|_| remove_staged())
     }
 
     fn link(&mut self, path: &str, target: &OsStr) -> io::Result<()> {

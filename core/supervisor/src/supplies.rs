@@ -47,9 +47,16 @@ impl Supplies {
         self.placeholder_files.extend(files);
     }
 
+    /// Its id, and its presets' files.
+    pub fn take_own_files(&mut self) -> Vec<(String, ByteBuf)> {
+        let mut files = std::mem::take(&mut self.other_files);
+        files.retain(|(path, _)| !self.is_in_a_folder(path));
+        files
+    }
+
     /// The files that have become due. Java's store is large, so a sandbox with no network has none.
     pub fn due(&mut self, gateway: &Gateway) -> Vec<ToAgent> {
-        let (mut files, placeholders) = (std::mem::take(&mut self.other_files), gateway.placeholders());
+        let (mut files, placeholders) = (self.take_own_files(), gateway.placeholders());
         for (secret, path) in self.placeholder_files.drain(..) {
             files.extend(
                 placeholders

@@ -7,7 +7,7 @@ use std::path::Path;
 use cloche_engine::MachineSpec;
 use cloche_platform::{files, machine, trees};
 use cloche_policy::printable;
-use cloche_protocol::agent::{FromAgent, Revival, ToAgent};
+use cloche_protocol::agent::{Entry, FromAgent, Revival, ToAgent};
 use cloche_protocol::control::Engine;
 use cloche_protocol::detached::DISK;
 use cloche_protocol::frame::{encode, read_one};
@@ -86,16 +86,17 @@ impl Sandbox {
         for (id, time_left) in session.background.iter().filter(|_| follows_background) {
             guest.relay.adopt(*id, *time_left, Instant::now());
         }
+        let mut files =
+            if session.certificates == self.gateway.certificates() { Vec::new() } else { self.files() };
+        // Its processes must find their own id as soon as they go on.
+        files
+            .extend(self.supplies.take_own_files().into_iter().map(|(path, text)| (path, Entry::File(text))));
         let revival = Revival {
             seed: machine::random_bytes().map_err(|error| Error::io("get randomness", error))?,
             keeps_disk: self.kept.is_some(),
             background: session.background.into_iter().map(|(id, _)| id).collect(),
             follows_background,
-            files: if session.certificates == self.gateway.certificates() {
-                Vec::new()
-            } else {
-                self.files()
-            },
+            files,
             env: self.whole_env(),
             since_epoch: Duration::ZERO,
         };
