@@ -30,7 +30,9 @@ pub fn program(name: &str) -> PathBuf {
 /// `cloche run`, with these flags, then `--`, then a shell script. `$TOKEN` is set on the host.
 pub fn run(flags: &[impl AsRef<str>], script: &str) -> Command {
     let mut command = Command::new(program("cloche"));
-    command.arg("run").args(flags.iter().map(AsRef::as_ref)).args(["--", "sh", "-c", script]);
+    // Guests that boot together share the rig's one emulated CPU.
+    let patience = std::env::var_os("CLOCHE_TEST_NESTED").map(|_| "--guest-timeout=2m");
+    command.arg("run").args(patience).args(flags.iter().map(AsRef::as_ref)).args(["--", "sh", "-c", script]);
     command.env("TOKEN", TOKEN).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
