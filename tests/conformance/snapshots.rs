@@ -171,3 +171,22 @@ async fn a_pool_hands_out_each_copy_of_a_disk_once_and_bounds_their_number() {
     second.close().await.and(third.close().await).unwrap();
     Snapshots::remove("pooled").await.unwrap();
 }
+
+#[test]
+fn a_process_never_finds_its_copys_id_missing() {
+    if on_host_kernel() {
+        skip!("the process engine saves no memory");
+    } else if std::env::var_os("CLOCHE_TEST_NESTED").is_some() {
+        skip!("a guest in the nested rig is too slow to wake this often");
+    }
+    // One that wakes this often takes the processor from the agent in the middle of its work.
+    let watch =
+        "/busybox mkfifo /f; exec 3<>/f; while read -r id </run/cloche-id; do read -t 0.001 _ <&3; done";
+    let home = Home::default();
+    home.ok("create --name dev -i", &[&image(&home, Layer::usual()), "--", "/busybox", "sh", "-c", watch]);
+    home.sh("dev", "until test -e /f; do sleep 0.1; done");
+    home.ok("fork dev copy", &[]);
+    home.sh("copy", "sleep 0.1");
+    assert_eq!(home.json("ps copy")[0]["exit_code"], json!(null));
+    assert_eq!(home.json("ps copy")[0]["name"], "main");
+}
