@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use crate::connection::History;
 use crate::programs::Reach;
-use crate::secret::Source;
 use crate::settings::Settings;
 use crate::{Error, Result, Sandbox, SandboxBuilder, Standing, invalid};
 
@@ -37,12 +36,12 @@ impl SandboxBuilder {
             let message = format!("the guest could forge the receipt {}", crate::quoted(path));
             return Err(invalid(message, "put it outside the folders that the guest can write to"));
         }
-        let secret_files = self.secrets.iter().filter_map(|secret| match &secret.source {
-            Source::File(path) => Some(path),
-            _ => None,
-        });
-        let mut others =
-            self.log.iter().chain(&self.policy_file).chain(&self.network.upstream_cas).chain(secret_files);
+        let mut others = self
+            .log
+            .iter()
+            .chain(&self.policy_file)
+            .chain(&self.network.upstream_cas)
+            .chain(self.secret_files());
         if path == Path::new("/dev/stdout") {
             return Err(invalid(
                 "the receipt cannot go to stdout, which is the command's",

@@ -202,11 +202,8 @@ impl SandboxBuilder {
         let volumes: Vec<_> = volumes.into_iter().flatten().collect();
         let live = self.workspace.iter().filter(|workspace| workspace.mode == Mode::Live);
         let requests: Vec<_> = live.map(Workspace::request).chain(mounts).collect();
-        let secret_files = self.secrets.iter().filter_map(|secret| match &secret.source {
-            Source::File(path) => Some(path.clone()),
-            _ => None,
-        });
-        let hidden = cloche_platform::files::data_folder().into_iter().chain(secret_files).collect();
+        let hidden =
+            cloche_platform::files::data_folder().into_iter().chain(self.secret_files().cloned()).collect();
         let own = OwnFiles {
             hidden,
             volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
@@ -215,6 +212,13 @@ impl SandboxBuilder {
             log: self.log.clone(),
         };
         Ok((cloche_workspace::plan(&requests, &own)?, volumes, own))
+    }
+
+    pub(crate) fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.secrets.iter().filter_map(|secret| match &secret.source {
+            Source::File(path) => Some(path),
+            _ => None,
+        })
     }
 
     /// Later entries replace earlier ones.

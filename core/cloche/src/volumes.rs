@@ -9,7 +9,7 @@ use cloche_platform::unpack::remove_tree;
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use crate::detached::Place;
+use crate::detached::{Place, check_name};
 use crate::{Error, ErrorCode, Result, invalid, quoted};
 
 const VERSION: &str = "1\n";
@@ -133,12 +133,7 @@ impl Volumes {
     }
 
     fn path(&self, name: &str) -> Result<PathBuf> {
-        if !is_name(name) {
-            return Err(invalid(
-                format!("{} cannot be a volume's name", quoted(name)),
-                "use letters and digits, and then also `-`, `_` and `.`",
-            ));
-        }
+        check_name(name, "a volume")?;
         Ok(self.folder.join(name))
     }
 

@@ -101,9 +101,7 @@ impl Detached {
 
 /// `what` is such as "a sandbox".
 pub(crate) fn check_name(name: &str, what: &str) -> Result<()> {
-    let is_word =
-        name.len() <= 100 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if !is_word || !name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+    if !crate::volumes::is_name(name) {
         let hint = "use letters and digits, and then also `-`, `_` and `.`";
         return Err(invalid(format!("{} cannot be {what}'s name", quoted(name)), hint));
     }
