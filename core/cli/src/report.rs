@@ -26,11 +26,7 @@ pub fn failure(error: &Error) -> u8 {
         text += "\n";
     }
     write(&format!("{text}hint: {}\n", error.hint()));
-    match error.code() {
-        ErrorCode::CommandNotExecutable => 126,
-        ErrorCode::CommandNotFound => 127,
-        _ => FAILED,
-    }
+    error.status()
 }
 
 pub fn port(port: &cloche::PublishedPort) {

@@ -214,11 +214,7 @@ impl Drop for Process {
 impl ExitStatus {
     /// As a shell would give it: 124 after a time-out, and 128 + N after signal N.
     pub fn code(&self) -> u8 {
-        match self.exit {
-            _ if self.timed_out => 124,
-            Exit::Code(code) => code,
-            Exit::Signal(signal) => signal.saturating_add(128),
-        }
+        self.exit.status(self.timed_out)
     }
 
     /// Whether the code is zero.

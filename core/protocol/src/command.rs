@@ -72,6 +72,17 @@ pub enum Exit {
     Signal(u8),
 }
 
+impl Exit {
+    /// As a shell would give it.
+    pub fn status(self, timed_out: bool) -> u8 {
+        match self {
+            _ if timed_out => 124,
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
 /// Why a command did not start. Numbers are Linux's `errno`.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum StartFailure {

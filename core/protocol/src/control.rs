@@ -174,12 +174,8 @@ impl CommandEvent {
     /// If it is a command's last, the status that `cloche run` would exit with.
     pub fn status(&self) -> Option<u8> {
         Some(match self {
-            Self::Exited { timed_out: true, .. } => 124,
-            Self::Exited { exit: Exit::Code(code), .. } => *code,
-            Self::Exited { exit: Exit::Signal(signal), .. } => signal.saturating_add(128),
-            Self::Failed(error) if error.code() == ErrorCode::CommandNotFound => 127,
-            Self::Failed(error) if error.code() == ErrorCode::CommandNotExecutable => 126,
-            Self::Failed(_) => 125,
+            Self::Exited { exit, timed_out, .. } => exit.status(*timed_out),
+            Self::Failed(error) => error.status(),
             _ => return None,
         })
     }

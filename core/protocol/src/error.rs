@@ -91,6 +91,16 @@ impl Error {
         Self { code, message, hint, console: None }
     }
 
+    /// What the command line exits with.
+    #[doc(hidden)]
+    pub fn status(&self) -> u8 {
+        match self.code {
+            ErrorCode::CommandNotExecutable => 126,
+            ErrorCode::CommandNotFound => 127,
+            _ => 125,
+        }
+    }
+
     /// A failure of the host while doing `what`.
     #[doc(hidden)]
     pub fn io(what: &str, error: impl std::fmt::Display) -> Self {

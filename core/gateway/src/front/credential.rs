@@ -14,8 +14,7 @@ pub struct Credential {
 
 impl Credential {
     pub fn new() -> io::Result<Self> {
-        let password =
-            cloche_platform::machine::random_bytes::<16>()?.map(|byte| format!("{byte:02x}")).concat();
+        let password = cloche_platform::random::hex::<16>().map_err(io::Error::other)?;
         let key = hmac::Key::new(hmac::HMAC_SHA256, &cloche_platform::machine::random_bytes::<32>()?);
         let login = format!("{USER}:{password}");
         Ok(Self { tag: hmac::sign(&key, login.as_bytes()), key, login })

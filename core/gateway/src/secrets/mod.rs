@@ -82,7 +82,8 @@ impl Secrets {
 
     /// The value stays until it is rotated again, even if it came from a command before.
     pub fn rotate(&mut self, name: &str, value: Value) -> Result<(), Error> {
-        let secret = self.named(name)?;
+        let position = self.position(name)?;
+        let secret = &mut self.all[position];
         if secret.login.is_some() {
             let message = format!("the secret `{name}` is a login, and cannot be given a value");
             return Err(Error::new(ErrorCode::InvalidArgument, message, "have the guest refresh it"));
@@ -152,10 +153,6 @@ impl Secrets {
 
     fn bound_to(&self, host: &Host, port: u16) -> impl Iterator<Item = &Secret> {
         self.all.iter().filter(move |secret| secret.terms.all_hosts().any(|bound| bound.is(host, port)))
-    }
-
-    fn named(&mut self, name: &str) -> Result<&mut Secret, Error> {
-        self.position(name).map(|position| &mut self.all[position])
     }
 
     fn position(&self, name: &str) -> Result<usize, Error> {
