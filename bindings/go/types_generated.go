@@ -922,6 +922,9 @@ type ChangeSet struct {
 	// Whether the guest made commits.
 	HasCommits bool `json:"has_commits"`
 
+	// What the guest did that is not in it, and why: a sentence each, safe to print.
+	NotKept []string `json:"not_kept"`
+
 	// The git bundle of those commits. The guest wrote it.
 	Bundle string `json:"bundle,omitempty"`
 }

@@ -247,3 +247,38 @@ fn naming_every_path_applies_the_set_and_undo_restores_permissions() {
         ["pending", "applied", "new", "pending", "700", "750", "464"]
     );
 }
+
+#[test]
+fn what_git_would_ignore_is_hidden_whatever_is_brought_back() {
+    let site = Site::new("unused.test");
+    [".env", "a.py", "src/key.pem", "src/b.py", "keys/c.py"]
+        .iter()
+        .for_each(|name| drop(site.write(&format!("work/{name}"), "")));
+    site.write("p.yaml", r#"workspace: { path: work, hide: ["*", "!*/", "!*.py", "keys/"] }"#);
+    let script = "cloche run -f ../p.yaml -- sh -c 'find . -type f | sort; mkdir keys; echo | tee keys/new.py src/new.py' 2>&-
+        cloche apply 2>&-; find . -name new.py";
+    assert_eq!(in_work(&site, script), "./a.py\n./src/b.py\n\n./src/new.py\n");
+}
+
+#[test]
+fn a_path_that_is_hidden_from_one_root_is_not_shown_from_another() {
+    let site = Site::new("unused.test");
+    ["work/src/key.pem", "work/src/code", "other/src/key.pem"]
+        .iter()
+        .for_each(|name| drop(site.write(name, "")));
+    site.write("path.yaml", "workspace: { path: work, hide: [src/key.pem] }");
+    site.write("name.yaml", "workspace: { path: work, hide: [key.pem] }");
+    let script =
+        "for folder in . ../other src; do cloche run -f ../path.yaml -w $folder -- find . -type f; done
+        cloche create --name dev -f ../path.yaml -w src; cloche run -f ../name.yaml -w src -- ls";
+    insta::assert_snapshot!(in_work(&site, script));
+}
+
+#[test]
+fn mistakes_about_a_workspace_have_a_remedy() {
+    let site = Site::new("unused.test");
+    site.write("work/file", "");
+    let script = "cloche run -w file true; cloche run -w none true; cloche create --name dev -w .
+        cloche diff dev && cloche apply dev; echo status $?; cloche cp file dev:/tmp; cloche cp file dev:/tmp/; cloche rm --force dev";
+    insta::assert_snapshot!(in_work(&site, script));
+}

@@ -61,6 +61,12 @@ impl Duration {
     }
 }
 
+/// Reads an optional size, and tells whoever gives a number how to write one.
+pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let wrong = |_| serde::de::Error::custom("invalid type, expected text with a unit, such as `512M`");
+    Option::deserialize(deserializer).map_err(wrong)
+}
+
 pub fn mebibytes(option: &str, size: &str) -> Result<u32> {
     of_option(option, parse_mebibytes(size))
 }

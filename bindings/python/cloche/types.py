@@ -696,6 +696,8 @@ class ChangeSet:
     """Whether all that was pending has been applied."""
     has_commits: bool
     """Whether the guest made commits."""
+    not_kept: list[str]
+    """What the guest did that is not in it, and why: a sentence each, safe to print."""
     bundle: str | None
     """The git bundle of those commits. The guest wrote it."""
 
@@ -707,6 +709,7 @@ class ChangeSet:
             value["created"],
             value["is_applied"],
             value["has_commits"],
+            value["not_kept"],
             value.get("bundle"),
         )
 

@@ -41,6 +41,29 @@ def test_the_ci_example(tmp_path):
     assert "+built" in ran.stdout and not (tmp_path / "artefact").exists()
 
 
+def test_a_diff_past_its_limit_can_be_had_in_parts(tmp_path):
+    with Sandbox.create(workspace=cloche.Workspace(tmp_path)) as sandbox:
+        fill = "head -c 4000000 /dev/zero | tr '\\0' a >0; for name in $(seq 16); do cp 0 $name; done"
+        sandbox.exec(["sh", "-ec", fill])
+    assert len(sandbox.diff(paths=[str(name) for name in range(16)])) > 64_000_000
+    with pytest.raises(errors.LimitReached, match="larger than 64 MiB"):
+        sandbox.diff()
+
+
+def test_commits_that_are_lost_are_named(tmp_path):
+    with Sandbox.create(workspace=cloche.Workspace(tmp_path)) as sandbox:
+        commit = "git -c user.name=a -c user.email=a@a.test commit -qm first --allow-empty"
+        sandbox.exec(["sh", "-ec", f"git init -q sub; cd sub; {commit}"])
+    [lost] = sandbox.change_set().not_kept
+    assert "commits in `sub/.git`" in lost
+
+
+def test_a_size_needs_its_unit():
+    with pytest.raises(errors.InvalidArgument, match="`memory` is not valid") as refusal:
+        Sandbox.create(memory=512)
+    assert "512M" in refusal.value.hint
+
+
 def test_the_approvals_example(tmp_path):
     ran = run_example("approvals.py", tmp_path / "receipt.json")
     asked, denied = ran.stdout.split("denied")

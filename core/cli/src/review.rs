@@ -101,7 +101,7 @@ fn what_else(set: &ChangeSet, applied: &Applied) {
     not_kept(set);
 }
 
-fn not_kept(set: &ChangeSet) {
+pub fn not_kept(set: &ChangeSet) {
     set.not_kept.iter().for_each(|what| report::say(format_args!("not kept: {what}")));
 }
 
@@ -130,9 +130,13 @@ async fn choose(words: &[PathBuf], is_fresh: bool) -> Result<Option<(ChangeSet, 
     let first = words.first().and_then(|word| word.to_str());
     let sandbox = Sandboxes::inspect(first.unwrap_or_default()).await.ok();
     let (set, paths) = match (sandbox, first.filter(is_id)) {
-        (Some(StoredSandbox { name, .. }), _) if !is_fresh => {
-            (Sandboxes::changes_as_seen(&name)?, &words[1..])
-        }
+        (Some(StoredSandbox { name, .. }), _) if !is_fresh => match Sandboxes::changes_as_seen(&name)? {
+            Some(set) => (set, &words[1..]),
+            None => {
+                report::say(format_args!("the sandbox `{name}` had no changes when they were last taken"));
+                return Ok(None);
+            }
+        },
         (Some(StoredSandbox { name, .. }), _) => match Sandboxes::changes(&name).await? {
             Some(set) => (set, &words[1..]),
             None => return Ok(None),

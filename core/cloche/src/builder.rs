@@ -162,7 +162,14 @@ impl SandboxBuilder {
     }
 
     /// Sets the workspace. It keeps what an earlier one hid, and its `write` list if it has none itself.
-    pub fn workspace(mut self, mut workspace: Workspace) -> Self {
+    pub fn workspace(self, mut workspace: Workspace) -> Self {
+        workspace.anchors.extend(self.workspace.iter().flat_map(Workspace::all_anchors));
+        self.workspace_in_its_place(workspace)
+    }
+
+    /// The same, for a folder that the earlier one's patterns were written for.
+    #[doc(hidden)]
+    pub fn workspace_in_its_place(mut self, mut workspace: Workspace) -> Self {
         if let Some(earlier) = self.workspace {
             workspace.write = workspace.write.or(earlier.write);
             workspace.hide.extend(earlier.hide);

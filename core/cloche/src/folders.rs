@@ -3,7 +3,7 @@
 use std::path::{PathBuf, is_separator};
 
 use cloche_platform::paths::{split_at_colons, starts_with_drive};
-use cloche_workspace::Request;
+use cloche_workspace::{Request, real_path};
 
 use crate::volumes::Lease;
 use crate::{Result, Volumes, home, invalid, quoted};
@@ -32,6 +32,8 @@ pub struct Workspace {
     pub(crate) mode: Mode,
     pub(crate) write: Option<Vec<PathBuf>>,
     pub(crate) hide: Vec<String>,
+    /// Of each earlier workspace that hid a path from its own root: that root, and the pattern.
+    pub(crate) anchors: Vec<(PathBuf, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
@@ -127,7 +129,7 @@ impl Workspace {
     /// A copy, made when the sandbox is. [`Sandbox::close`](crate::Sandbox::close) keeps the guest's
     /// changes to it as a [`ChangeSet`](crate::ChangeSet); dropping the sandbox discards them.
     pub fn review(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), mode: Mode::Review, write: None, hide: Vec::new() }
+        Self { path: path.into(), mode: Mode::Review, write: None, hide: Vec::new(), anchors: Vec::new() }
     }
 
     /// A copy that the guest cannot change.
@@ -164,6 +166,39 @@ impl Workspace {
             "ro" => Ok(Self::read_only(path)),
             _ => Err(invalid(format!("there is no workspace mode {}", quoted(mode)), hint)),
         }
+    }
+
+    pub(crate) fn all_anchors(&self) -> impl Iterator<Item = (PathBuf, String)> {
+        let is_anchored = |pattern: &&String| {
+            !pattern.starts_with('!') && pattern.trim_start_matches("**/").trim_end_matches('/').contains('/')
+        };
+        let own = self.hide.iter().find(is_anchored).map(|pattern| (self.path.clone(), pattern.clone()));
+        self.anchors.iter().cloned().chain(own)
+    }
+
+    /// It blocks.
+    pub(crate) fn check_folder(&self) -> Result<()> {
+        let root = real_path(&self.path);
+        if !root.is_dir() {
+            let why = if root.exists() { "it is not a folder" } else { "there is no such folder" };
+            let message = format!("{} cannot be a workspace: {why}", quoted(&self.path));
+            return Err(invalid(message, "name a folder; `-v` gives the guest a single file"));
+        }
+        for (earlier, pattern) in self.anchors.iter().map(|(earlier, pattern)| (real_path(earlier), pattern))
+        {
+            if earlier != root && (earlier.starts_with(&root) || root.starts_with(&earlier)) {
+                return Err(invalid(
+                    format!(
+                        "{} is hidden from {}, and would not be from {}",
+                        quoted(pattern),
+                        quoted(&earlier),
+                        quoted(&root)
+                    ),
+                    "keep that workspace, or hide it by its name alone",
+                ));
+            }
+        }
+        self.check()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -15,6 +15,8 @@ use crate::settings::Settings;
 use crate::{Error, Result, Sandbox, SandboxBuilder, Standing, invalid, sha256};
 
 const VERSION: u32 = 1;
+/// Of the changed files that it lists. Ignored ones give way.
+const FILE_LIMIT: usize = 10_000;
 
 /// What is known from the start.
 pub(crate) struct Receipt {
@@ -110,8 +112,15 @@ impl Receipt {
             reached.iter().map(|reached| format!("{}:{}", reached.host, reached.port)).collect();
         let secrets: BTreeSet<_> = reached.iter().flat_map(|reached| &reached.secret).collect();
         let denial = |denial: crate::Denial| json!({ "host": denial.host, "port": denial.port, "reason": denial.reason, "request": denial.request });
-        let changes = sandbox.change_set().map(|set| set.changes()).transpose()?.unwrap_or_default();
-        let files = changes.iter().filter(|change| !change.is_folder()).map(|change| {
+        let mut changes = sandbox.change_set().map(|set| set.changes()).transpose()?.unwrap_or_default();
+        changes.retain(|change| !change.is_folder());
+        let not_kept = sandbox.change_set().map_or(&[][..], |set| &set.not_kept);
+        let is_complete = !has_gaps && changes.len() <= FILE_LIMIT;
+        if changes.len() > FILE_LIMIT {
+            changes
+                .sort_by_key(|change| matches!(change.standing, Standing::Ignored(_) | Standing::Dropped(_)));
+        }
+        let files = changes.into_iter().take(FILE_LIMIT).map(|change| {
             let standing = match change.standing {
                 Standing::Pending => "pending",
                 Standing::Ignored(_) => "ignored",
@@ -128,9 +137,10 @@ impl Receipt {
             "hosts": hosts,
             "secrets": secrets,
             "denials": sandbox.denials().into_iter().map(denial).collect::<Value>(),
-            "is_complete": !has_gaps,
+            "is_complete": is_complete,
             "change_set": sandbox.change_set().map(|set| &set.id),
             "files": files.collect::<Value>(),
+            "not_kept": not_kept,
             "protected_changes": sandbox.protected_changes().iter().map(ToString::to_string).collect::<Value>(),
             "exit_status": exit_status,
             "error": outcome.as_ref().err().map(ToString::to_string),

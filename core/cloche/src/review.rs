@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use cloche_platform::machine::from_guest_bytes;
@@ -14,7 +13,10 @@ use crate::programs::Reach;
 use crate::{Error, ErrorCode, Result, Sandbox, blocking, bundles, quoted};
 
 const REF_LIMIT: usize = 1000;
+/// Of taking the changes, of packing the commits, and of checking them.
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
+/// Of an object that the host's git must hold whole: a commit, a tree, or a file that is stored as a delta.
+const OBJECT_LIMIT: usize = 100 << 20;
 
 /// A workspace whose guest is running.
 pub(crate) struct UnderReview {
@@ -94,17 +96,20 @@ fn take_commits(set: &ChangeSet, work_tree: &Path, bundle: &Path) -> io::Result<
     io::Write::write_all(&mut list, updates.concat().as_bytes()).and_then(|()| list.rewind())?;
 
     let reach = Reach { writable: vec![set.workspace.clone()], readable: Vec::new() };
-    for (arguments, input) in
-        [(&["index-pack", "--stdin", "--fix-thin", "--strict"][..], pack), (&["update-ref", "--stdin"], list)]
-    {
+    for (arguments, input) in [
+        (&["index-pack", "--stdin", "--fix-thin", "--strict", "--threads=1"][..], pack),
+        (&["update-ref", "--stdin"], list),
+    ] {
         let mut git = std::process::Command::new(
             reach.find_program("git").ok_or_else(|| io::Error::other("git is not on PATH"))?,
         );
-        git.args(["--git-dir=.git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="])
-            .args(arguments);
+        git.args(["--git-dir=.git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="]);
+        git.args(["-c", "core.bigFileThreshold=32m"])
+            .args(arguments)
+            .env("GIT_ALLOC_LIMIT", OBJECT_LIMIT.to_string());
         // A partial clone would fetch whatever object the guest names, by the command that its settings give.
         git.env("GIT_ALLOW_PROTOCOL", "none").current_dir(work_tree);
-        let output = git.stdin(input).stdout(Stdio::null()).output()?;
+        let output = cloche_platform::programs::feed(git, input, TIME_LIMIT)?;
         if !output.status.success() {
             return Err(io::Error::other(String::from_utf8_lossy(output.stderr.trim_ascii())));
         }

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use cloche_protocol::folder::Folder;
 
+use crate::git_settings::{self, Unread, values};
 use crate::names::is_one_of;
 use crate::request::{links_to, real_path};
 
-const READ_LIMIT: u64 = 1 << 20;
-/// Files may include each other.
-const NAMED_LIMIT: usize = 100;
+pub const READ_LIMIT: u64 = 1 << 20;
 
 /// Where a work tree's repository is. The paths hold no link.
 pub struct Repository {
@@ -33,8 +32,9 @@ impl Repository {
     /// That of a linked worktree or a submodule. It must point back, as only git on the host can have made it do.
     pub fn pointing_back(work_tree: &Path) -> Option<Self> {
         let own = pointed_to(&work_tree.join(".git"))?;
-        let mut work_trees =
-            ["config", "config.worktree"].into_iter().flat_map(|name| settings(&own.join(name), "worktree"));
+        let mut work_trees = ["config", "config.worktree"]
+            .into_iter()
+            .flat_map(|name| values(&own.join(name), "core.worktree"));
         let common = match read(&own.join("gitdir")) {
             Some(back) if real_path(&own.join(back.trim())) == real_path(work_tree).join(".git") => {
                 own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned()
@@ -48,11 +48,8 @@ impl Repository {
 
     /// The bytes in an object's id.
     pub fn id_size(&self) -> usize {
-        if settings(&self.common.join("config"), "objectFormat").any(|name| name == "sha256") {
-            32
-        } else {
-            20
-        }
+        let formats = values(&self.common.join("config"), "extensions.objectformat");
+        if formats.contains(&"sha256".into()) { 32 } else { 20 }
     }
 }
 
@@ -63,14 +60,15 @@ pub fn is_inside(path: &Path) -> bool {
 
 /// A `.git` folder, a submodule's or a worktree's within it, or a bare repository or a worktree's within that.
 pub fn is_repository(folder: &Path) -> bool {
+    let has_head = || folder.join("HEAD").exists();
+    let is_gits_own = || is_named(folder, &["modules", "worktrees"]) || is_storage(folder);
+    is_named(folder, &[".git"]) || is_whole(folder) || (is_inside(folder) && has_head() && !is_gits_own())
+}
+
+/// Whether git would open it, whatever it is called: a submodule may have any name.
+fn is_whole(folder: &Path) -> bool {
     let has = |name| folder.join(name).exists();
-    match is_inside(folder) {
-        true => {
-            is_named(folder, &[".git"])
-                || (!is_named(folder, &["modules", "worktrees"]) && has("HEAD") && !is_storage(folder))
-        }
-        false => has("HEAD") && (has("commondir") || (has("objects") && has("refs"))),
-    }
+    has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
 }
 
 pub fn runs_code(path: &Path) -> bool {
@@ -99,31 +97,19 @@ pub fn is_head(start: &[u8]) -> bool {
 
 /// Large, and named by branches: a branch may be called `config`.
 pub fn is_storage(folder: &Path) -> bool {
-    is_named(folder, &["objects", "refs", "logs", "lfs"]) && folder.parent().is_some_and(is_repository)
+    is_named(folder, &["objects", "refs", "logs", "lfs"])
+        && folder.parent().is_some_and(is_repository)
+        && !is_whole(folder)
 }
 
-/// What the settings that apply to a `.git` send git to: `core.hooksPath`, and included files.
-pub fn named_by_settings(dot_git: &Path) -> Vec<PathBuf> {
-    let (work_tree, home) = (dot_git.parent().unwrap_or(dot_git), std::env::home_dir().unwrap_or_default());
-    let own = pointed_to(dot_git).unwrap_or_else(|| dot_git.into());
+/// What the settings of a `.git`, or of a bare repository, send git to: `core.hooksPath`, and included files.
+pub fn named_by_settings(repository: &Path) -> Result<Vec<PathBuf>, Unread> {
+    let work_tree = repository.parent().filter(|_| is_named(repository, &[".git"]));
+    let own = pointed_to(repository).unwrap_or_else(|| repository.into());
     let common = read(&own.join("commondir")).map_or(own.clone(), |common| own.join(common.trim()));
-    let mut files = vec![
-        common.join("config"),
-        own.join("config.worktree"),
-        home.join(".gitconfig"),
-        home.join(".config/git/config"),
-    ];
-    let mut named = Vec::new();
-    let resolve =
-        |base: &Path, path: &str| path.strip_prefix("~/").map_or(base.join(path), |rest| home.join(rest));
-    while let Some(file) = files.pop().filter(|_| named.len() < NAMED_LIMIT) {
-        named.extend(settings(&file, "hooksPath").map(|path| resolve(work_tree, &path)));
-        let included: Vec<_> =
-            settings(&file, "path").map(|path| resolve(file.parent().unwrap_or(&file), &path)).collect();
-        named.extend(included.clone());
-        files.extend(included);
-    }
-    named.iter().take(NAMED_LIMIT).flat_map(|path| [vec![real_path(path)], links_to(path)].concat()).collect()
+    let files = [common.join("config"), own.join("config.worktree")];
+    let named = git_settings::named_by(files, work_tree.unwrap_or(repository))?;
+    Ok(named.iter().flat_map(|path| [vec![real_path(path)], links_to(path)].concat()).collect())
 }
 
 /// The folder that a `.git` file stands for.
@@ -149,26 +135,15 @@ pub fn is_named(path: &Path, names: &[&str]) -> bool {
     path.file_name().is_some_and(|name| is_one_of(name, names))
 }
 
-/// Every value of a key in a configuration file, whatever its section.
-fn settings(file: &Path, key: &str) -> impl Iterator<Item = String> + use<> {
-    let text = read(file).unwrap_or_default();
-    let pairs = text
-        .lines()
-        .filter_map(|line| line.split_once('='))
-        .filter(|(name, _)| name.trim().eq_ignore_ascii_case(key));
-    pairs
-        .map(|(_, value)| {
-            value.split(['#', ';']).next().unwrap_or_default().trim().trim_matches('"').to_owned()
-        })
-        .collect::<Vec<_>>()
-        .into_iter()
+pub fn read(path: &Path) -> Option<String> {
+    Some(String::from_utf8_lossy(&read_bytes(path)?).into_owned())
 }
 
 /// Only an ordinary file: opening a pipe would wait for ever.
-pub fn read(path: &Path) -> Option<String> {
+pub fn read_bytes(path: &Path) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     path.is_file()
         .then(|| File::open(path).and_then(|file| file.take(READ_LIMIT).read_to_end(&mut bytes)))?
         .ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(bytes)
 }

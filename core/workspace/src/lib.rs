@@ -9,6 +9,7 @@
 pub mod fuzzing;
 mod git;
 mod git_index;
+mod git_settings;
 mod names;
 mod protected;
 mod request;
@@ -95,9 +96,8 @@ pub fn plan(requests: &[Request], own: &OwnFiles) -> Result<Plan, Error> {
         requests.iter().map(|request| &request.host).chain(&own.hidden).chain(&own.inputs).chain(&own.log);
     named.try_for_each(|path| request::check_no_planted_link(path, &writable))?;
     let survey = Survey::take(&writable, &policy);
-    if let Some(place) = &survey.cut_short {
-        let hint = "give a smaller folder, or name the parts to write in the policy file's `write`";
-        return Err(invalid(format!("there is too much under {} to protect", shown(place)), hint));
+    if let Some(gap) = &survey.gap {
+        return Err(gap.refusal());
     }
 
     let pinned = survey

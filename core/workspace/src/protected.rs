@@ -7,10 +7,12 @@ use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use cloche_protocol::Error;
 use walkdir::WalkDir;
 
+use crate::git_settings::Unread;
 use crate::names::is_one_of;
-use crate::{git, shown};
+use crate::{git, invalid, shown};
 
 const NAMES: [&str; 24] = [
     ".gitmodules",
@@ -69,19 +71,38 @@ pub struct Survey {
     /// Each with a hash of its state; `None` for a folder that cannot be read.
     pub found: BTreeMap<PathBuf, Option<u64>>,
     pub pinned: BTreeSet<PathBuf>,
-    /// Where a limit was reached.
-    pub cut_short: Option<PathBuf>,
+    /// What git's settings name, though it may not exist yet.
+    pub named: BTreeSet<PathBuf>,
+    pub gap: Option<Gap>,
     entries: usize,
+    is_for_copy: bool,
+}
+
+/// Why a survey may have missed something.
+pub enum Gap {
+    Crowded(PathBuf),
+    Settings(PathBuf),
 }
 
 impl Survey {
     pub fn take(writable: &[PathBuf], policy: &[PathBuf]) -> Self {
-        let mut survey = Self::default();
-        for root in writable {
-            survey.search(root, writable);
+        Self::default().of(writable, policy)
+    }
+
+    /// Nothing is mounted for a copy, so any number may be found.
+    pub fn for_copy(root: &Path, policy: &[PathBuf]) -> Self {
+        Self { is_for_copy: true, ..Self::default() }.of(&[root.into()], policy)
+    }
+
+    fn of(mut self, writable: &[PathBuf], policy: &[PathBuf]) -> Self {
+        // A repository's hooks may be in a folder of it that is given alone.
+        let above: BTreeSet<_> = writable.iter().flat_map(|root| root.ancestors().skip(1)).collect();
+        for dot_git in above.iter().map(|folder| folder.join(".git")).filter(|path| path.exists()) {
+            self.follow_settings(&dot_git, writable);
         }
-        policy.iter().for_each(|path| survey.protect(path.clone(), writable));
-        survey
+        writable.iter().for_each(|root| self.search(root, writable));
+        policy.iter().for_each(|path| self.protect(path.clone(), writable));
+        self
     }
 
     pub fn since(self, before: &Self) -> Vec<ProtectedChange> {
@@ -92,7 +113,8 @@ impl Survey {
                 (Some(_), _) => Some((path, Change::Changed)),
                 (None, _) => Some((path, Change::New)),
             });
-        let all = self.cut_short.map(|path| (path, Change::Unchecked)).into_iter().chain(changed);
+        let gap = self.gap.map(|(Gap::Crowded(path) | Gap::Settings(path))| (path, Change::Unchecked));
+        let all = gap.into_iter().chain(changed);
         all.map(|(path, change)| ProtectedChange { path, change }).collect()
     }
 
@@ -119,9 +141,12 @@ impl Survey {
             };
             let (path, is_folder) = (entry.path(), entry.file_type().is_dir());
             if is_one_of(entry.file_name(), &[".git"]) {
-                git::named_by_settings(path).into_iter().for_each(|named| self.protect(named, writable));
+                self.follow_settings(path, writable);
             }
             let runs_code = git::runs_code(path);
+            if runs_code && git::is_named(path, &["config"]) && !git::is_inside(path) {
+                self.follow_settings(path.parent().unwrap_or(path), writable);
+            }
             if is_folder && !runs_code && git::is_inside(path) && git::is_repository(path) {
                 self.pinned
                     .extend(path.ancestors().take_while(|folder| git::is_inside(folder)).map(Into::into));
@@ -137,12 +162,24 @@ impl Survey {
         }
     }
 
+    fn follow_settings(&mut self, repository: &Path, writable: &[PathBuf]) {
+        match git::named_by_settings(repository) {
+            Ok(named) => {
+                named.iter().for_each(|path| self.protect(path.clone(), writable));
+                self.named.extend(named.into_iter().filter(|path| is_at_risk(path, writable)));
+            }
+            Err(Unread(file)) => drop(self.gap.get_or_insert(Gap::Settings(file))),
+        }
+    }
+
     /// Records a path, and whatever the links in it lead to.
     fn protect(&mut self, path: PathBuf, writable: &[PathBuf]) {
         let mut waiting = vec![path];
         while let Some(path) = waiting.pop() {
-            let is_at_risk = writable.iter().any(|root| path.starts_with(root)) && !writable.contains(&path);
-            if !is_at_risk || self.found.contains_key(&path) || path.symlink_metadata().is_err() {
+            if !is_at_risk(&path, writable)
+                || self.found.contains_key(&path)
+                || path.symlink_metadata().is_err()
+            {
                 continue;
             }
             let mut state = HASHING.build_hasher();
@@ -165,11 +202,33 @@ impl Survey {
 
     fn has_room(&mut self, place: &Path) -> bool {
         self.entries += 1;
-        if self.entries > ENTRY_LIMIT || self.found.len() + self.pinned.len() > FOUND_LIMIT {
-            self.cut_short.get_or_insert_with(|| place.into());
+        let mounts = if self.is_for_copy { 0 } else { self.found.len() + self.pinned.len() };
+        let has_room = self.entries <= ENTRY_LIMIT && mounts <= FOUND_LIMIT;
+        if !has_room {
+            self.gap.get_or_insert_with(|| Gap::Crowded(place.into()));
         }
-        self.cut_short.is_none()
+        has_room
     }
+}
+
+impl Gap {
+    pub fn refusal(&self) -> Error {
+        match self {
+            Self::Crowded(place) => invalid(
+                format!("there is too much under {} to protect", shown(place)),
+                "give a smaller folder, or name the parts to write in the policy file's `write`",
+            ),
+            Self::Settings(file) => invalid(
+                format!("cannot tell which hooks git runs: {} holds or includes too much", shown(file)),
+                "keep git's settings within 1 MiB a file, and 100 includes",
+            ),
+        }
+    }
+}
+
+/// What the user named as writable is not.
+fn is_at_risk(path: &Path, writable: &[PathBuf]) -> bool {
+    writable.iter().any(|root| path.starts_with(root)) && !writable.iter().any(|root| root == path)
 }
 
 /// Whether all that has this name is protected, or for `.git` a part of it.

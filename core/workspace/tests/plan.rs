@@ -68,6 +68,27 @@ fn git_is_followed_to_all_that_it_would_run() {
 }
 
 #[test]
+fn hooks_are_found_however_they_are_written_and_from_whichever_part_is_given() {
+    let root = tree(".git/HEAD app/a#1/x app/other r.git/HEAD r.git/objects/x r.git/refs/x r.git/own/x");
+    write(&root.path().join(".git/config"), "[core] hooksPath = app/\\\n\"a#1\" ; app/other\n");
+    write(&root.path().join("r.git/config"), "[core]\nhooksPath = own\n");
+    assert_eq!(protected(&root, &["."]), ".git/config app/a#1 r.git/config r.git/own");
+    assert_eq!(protected(&root, &["app"]), "app/a#1");
+    let alone = plan(&[request(&root.path().join("app"), &["."])], &OwnFiles::default()).unwrap();
+    assert_eq!(alone.folders[0].protected, ["a#1"]);
+}
+
+#[test]
+fn a_submodule_is_protected_whatever_it_is_called() {
+    for name in ["modules", "deps/modules", "worktrees", "deps/logs", "objects"] {
+        let parts = ["HEAD", "config", "hooks/x", "objects/x", "refs/x"]
+            .map(|it| format!(".git/modules/{name}/{it}"));
+        let root = tree(&format!(".git/HEAD .git/modules/deps/HEAD {}", parts.join(" ")));
+        assert_eq!(protected(&root, &["."]), format!(".git/modules/{name}/config .git/modules/{name}/hooks"));
+    }
+}
+
+#[test]
 fn a_policy_file_that_is_a_link_cannot_be_replaced() {
     let root = tree("real.yaml");
     symlink("real.yaml", root.path().join("p.yaml")).unwrap();

@@ -74,6 +74,8 @@ pub struct ChangeSet {
     has_commits: bool,
     /// The git bundle of those commits. The guest wrote it.
     bundle: Option<String>,
+    /// What the guest did that is not in it, and why: a sentence each, safe to print.
+    not_kept: Vec<String>,
 }
 
 /// One changed path.
@@ -218,8 +220,8 @@ async fn with_chosen<T: Default + Send + 'static>(
 impl From<cloche::ChangeSet> for ChangeSet {
     fn from(set: cloche::ChangeSet) -> Self {
         let bundle = set.bundle().map(text);
-        let cloche::ChangeSet { id, workspace, created, is_applied, has_commits, .. } = set;
-        Self { id, workspace: text(workspace), created, is_applied, has_commits, bundle }
+        let cloche::ChangeSet { id, workspace, created, is_applied, has_commits, not_kept, .. } = set;
+        Self { id, workspace: text(workspace), created, is_applied, has_commits, bundle, not_kept }
     }
 }
 

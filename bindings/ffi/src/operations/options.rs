@@ -64,14 +64,20 @@ pub struct Options {
     /// By default a VM has 1, and the process engine no limit.
     cpus: Option<u32>,
     /// Such as `512M`, a VM's default.
+    #[serde(default, deserialize_with = "crate::wire::size")]
+    #[schemars(with = "Option<String>", skip_serializing_if = "Option::is_none")]
     memory: Option<String>,
     /// The most that the guest can write outside its folders, such as `4G`.
+    #[serde(default, deserialize_with = "crate::wire::size")]
+    #[schemars(with = "Option<String>", skip_serializing_if = "Option::is_none")]
     disk: Option<String>,
     /// The most processes and threads. Only the process engine can enforce this.
     pids: Option<u32>,
     /// Appends the gateway's decisions to this file.
     log: Option<Path>,
     /// The size at which the log is rotated. By default `32M`.
+    #[serde(default, deserialize_with = "crate::wire::size")]
+    #[schemars(with = "Option<String>", skip_serializing_if = "Option::is_none")]
     log_size: Option<String>,
     /// Lets a request that no rule covers wait for an answer, instead of being denied at once.
     ask: Option<bool>,

@@ -809,11 +809,12 @@ module Cloche
       created: nil,
       is_applied: nil,
       has_commits: nil,
+      not_kept: [nil],
       bundle: nil
     }.freeze
 
-    def initialize(id:, workspace:, created:, is_applied:, has_commits:, bundle: nil)
-      super(id:, workspace:, created:, is_applied:, has_commits:, bundle:)
+    def initialize(id:, workspace:, created:, is_applied:, has_commits:, not_kept:, bundle: nil)
+      super(id:, workspace:, created:, is_applied:, has_commits:, not_kept:, bundle:)
     end
 
     # @return [String] That of the sandbox.
@@ -832,6 +833,10 @@ module Cloche
     # @return [Boolean] Whether the guest made commits.
     def has_commits = @values[:has_commits]
     alias has_commits? has_commits
+
+    # @return [Array<String>] What the guest did that is not in it, and why: a sentence each, safe to
+    #   print.
+    def not_kept = @values[:not_kept]
 
     # @return [String, nil] The git bundle of those commits. The guest wrote it.
     def bundle = @values[:bundle]

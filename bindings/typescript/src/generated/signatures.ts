@@ -208,6 +208,7 @@ export const ChangeSet: Shape = {
     ["created", "created", "scalar"],
     ["isApplied", "is_applied", "scalar"],
     ["hasCommits", "has_commits", "scalar"],
+    ["notKept", "not_kept", { list: "scalar" }],
     ["bundle", "bundle", "scalar"],
   ],
 };

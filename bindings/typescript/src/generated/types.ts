@@ -935,6 +935,8 @@ export interface ChangeSet {
   readonly isApplied: boolean;
   /** Whether the guest made commits. */
   readonly hasCommits: boolean;
+  /** What the guest did that is not in it, and why: a sentence each, safe to print. */
+  readonly notKept: string[];
   /** The git bundle of those commits. The guest wrote it. */
   readonly bundle: string | null;
 }

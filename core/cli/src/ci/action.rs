@@ -79,7 +79,7 @@ async fn step(folder: &Path, receipt: &Path, summary: &mut Summary) -> Result<u8
     let policy = input("POLICY").map(|path| policy(&path, &workspace, own.path(), summary)).transpose()?;
 
     let steps = Steps::default();
-    let builder = builder(policy)?.workspace(Workspace::review(&workspace)).receipt(receipt);
+    let builder = builder(policy)?.workspace_in_its_place(Workspace::review(&workspace)).receipt(receipt);
     let mut sandbox = builder.on_progress(steps.observer()).create().await?;
     sandbox.info().notices.iter().for_each(report::say);
     let command = Command::new(["sh", "-c", SHELL, "sh", &script])
@@ -165,6 +165,7 @@ fn below_workspace(path: &str) -> Result<PathBuf> {
 /// Writes to the checkout the changes that the workflow asked for, and discards the rest.
 fn keep(set: &ChangeSet, mut paths: Vec<PathBuf>) -> Result<()> {
     let changes = set.changes()?;
+    review::not_kept(set);
     // A step that failed early has not made them all.
     paths.retain(|path| changes.iter().any(|change| change.path.starts_with(path)));
     if paths.is_empty() {

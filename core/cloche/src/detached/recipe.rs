@@ -128,7 +128,9 @@ impl Recipe {
                 "put the URL in HTTPS_PROXY, which is read at each start",
             ));
         }
-        let keep_workspace = |Workspace { path, mode, write, hide }| {
+        let keep_workspace = |workspace: Workspace| {
+            workspace.check_folder()?;
+            let Workspace { path, mode, write, hide, anchors: _ } = workspace;
             // A link may lead elsewhere by the time that its changes are taken.
             let path = cloche_workspace::real_path(&absolute(&path)?);
             Ok::<_, Error>(KeptWorkspace { path, mode, write, hide })
@@ -196,6 +198,7 @@ impl Recipe {
                 mode,
                 write,
                 hide,
+                anchors: Vec::new(),
             }),
             mounts: this.mounts.into_iter().map(KeptMount::into_mount).collect(),
             policy_file: this.policy_file,

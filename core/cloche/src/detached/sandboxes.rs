@@ -148,17 +148,18 @@ impl Sandboxes {
         .await?
     }
 
-    /// The latest change set, unless [`changes`](Self::changes) last gave another.
+    /// The latest change set, unless [`changes`](Self::changes) last gave another. `None` if there were no changes.
     #[doc(hidden)]
-    pub fn changes_as_seen(name: &str) -> Result<ChangeSet> {
+    pub fn changes_as_seen(name: &str) -> Result<Option<ChangeSet>> {
         let (record, hint) =
             (Place::named(name)?.record()?, format!("look at them first: `cloche diff {name}`"));
         match latest(&record) {
+            None if record.change_sets.last().is_some_and(String::is_empty) => Ok(None),
             None => Err(invalid(format!("no changes have been taken from the sandbox `{name}`"), hint)),
             Some(set) if record.seen.is_some_and(|seen| seen != set.id) => {
                 Err(invalid(format!("the sandbox `{name}` made more changes after its last `diff`"), hint))
             }
-            Some(set) => Ok(set),
+            set => Ok(set),
         }
     }
 

@@ -83,11 +83,11 @@ impl Task {
         };
         let code =
             if cause.ends_with("(os error 2)") { ErrorCode::FileNotFound } else { ErrorCode::FileFailed };
-        Error::new(
-            code,
-            format!("cannot {} in the guest: {cause}", self.what),
-            "check the path, the user's rights, and the room on the guest's disk",
-        )
+        let hint = match cause.ends_with("(os error 21)") {
+            true => "name a file; to copy into a folder, end its path with `/`",
+            false => "check the path, the user's rights, and the room on the guest's disk",
+        };
+        Error::new(code, format!("cannot {} in the guest: {cause}", self.what), hint)
     }
 }
 

@@ -83,7 +83,7 @@ impl SandboxBuilder {
             disk_mib: self.disk_mib.map(checked_disk).transpose()?,
             pids: self.pids.map(checked_pids).transpose()?,
         };
-        self.workspace.as_ref().map(Workspace::check).transpose()?;
+        self.workspace.as_ref().map(Workspace::check_folder).transpose()?;
         // The supervisor would refuse these too, but only after a pull or a copy.
         if cell::is_used_by(engine) && self.image.as_ref().is_some_and(|image| image != images::HOST) {
             return Err(cell::no_image());
@@ -188,9 +188,7 @@ impl SandboxBuilder {
             return Ok(None);
         };
         let root = workspace.request().real_path()?;
-        if !root.is_dir()
-            || own.hidden.iter().any(|hidden| root.starts_with(cloche_workspace::real_path(hidden)))
-        {
+        if own.hidden.iter().any(|hidden| root.starts_with(cloche_workspace::real_path(hidden))) {
             return Err(invalid(
                 format!("{} cannot be a workspace", quoted(&root)),
                 "name a folder outside cloche's own data",

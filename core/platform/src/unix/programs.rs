@@ -2,27 +2,25 @@
 
 use std::io::{self, Read};
 use std::process::Child;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::Pid;
 use zeroize::Zeroizing;
 
-use crate::programs::{OUTPUT_LIMIT, TIME_LIMIT};
+use crate::programs::{OUTPUT_LIMIT, too_slow};
 use crate::system::processes::exit_of;
 
 /// It does not wait for the pipes to close, as a daemon that the program started may hold them.
-pub(crate) fn read_until_exit(child: &mut Child) -> io::Result<[Zeroizing<Vec<u8>>; 2]> {
+pub(crate) fn read_until_exit(child: &mut Child, time: Duration) -> io::Result<[Zeroizing<Vec<u8>>; 2]> {
     let (exit, start) = (exit_of(Pid::from_child(child))?, Instant::now());
     let pipes = [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];
     let mut pipes = pipes.map(|pipe: Option<std::os::fd::OwnedFd>| pipe.map(std::fs::File::from));
     pipes.iter().flatten().try_for_each(|pipe| fcntl_setfl(pipe, OFlags::NONBLOCK))?;
     let mut output = [(), ()].map(|()| Zeroizing::new(Vec::with_capacity(32 << 10)));
     loop {
-        let left = TIME_LIMIT
-            .checked_sub(start.elapsed())
-            .ok_or_else(|| io::Error::other("it took more than 30 s"))?;
+        let left = time.checked_sub(start.elapsed()).ok_or_else(|| too_slow(time))?;
         let mut waiting = vec![PollFd::new(&exit, PollFlags::IN)];
         waiting.extend(pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
         rustix::io::retry_on_intr(|| poll(&mut waiting, left.try_into().ok().as_ref()))?;

@@ -10,13 +10,13 @@ use windows_sys::Win32::System::Pipes::PeekNamedPipe;
 use zeroize::Zeroizing;
 
 use super::calls::wait;
-use crate::programs::{OUTPUT_LIMIT, TIME_LIMIT};
+use crate::programs::{OUTPUT_LIMIT, too_slow};
 
 /// These pipes cannot be waited for.
 const ROUND: Duration = Duration::from_millis(2);
 
 /// It does not wait for the pipes to close, as a daemon that the program started may hold them.
-pub(crate) fn read_until_exit(child: &mut Child) -> io::Result<[Zeroizing<Vec<u8>>; 2]> {
+pub(crate) fn read_until_exit(child: &mut Child, time: Duration) -> io::Result<[Zeroizing<Vec<u8>>; 2]> {
     let (mut stdout, mut stderr) = (child.stdout.take(), child.stderr.take());
     let (mut output, start) =
         ([(), ()].map(|()| Zeroizing::new(Vec::with_capacity(32 << 10))), Instant::now());
@@ -26,8 +26,8 @@ pub(crate) fn read_until_exit(child: &mut Child) -> io::Result<[Zeroizing<Vec<u8
         stderr.iter_mut().try_for_each(|pipe| read_waiting(pipe, &mut output[1]))?;
         if has_ended {
             return Ok(output);
-        } else if start.elapsed() > TIME_LIMIT {
-            return Err(io::Error::other("it took more than 30 s"));
+        } else if start.elapsed() > time {
+            return Err(too_slow(time));
         }
     }
 }

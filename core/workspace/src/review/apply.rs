@@ -108,7 +108,7 @@ impl ChangeSet {
         {
             return Err(invalid(
                 format!("the change set {} has no change to {}", self.id, shown(unknown)),
-                "`cloche diff` shows what it has",
+                "`cloche diff` shows what it has, and `cloche ls` the names of sandboxes",
             ));
         }
         let is_chosen =

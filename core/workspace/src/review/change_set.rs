@@ -2,11 +2,11 @@
 //! sides, and perhaps a bundle of `commits`, and more of them under `nested`.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use cloche_platform::machine::from_guest_bytes;
-use cloche_protocol::frame::{Decoder, HOST_LIMIT};
+use cloche_protocol::frame::{HOST_LIMIT, read_one};
 use cloche_protocol::{ByteBuf, Error};
 use serde::{Deserialize, Serialize};
 
@@ -150,7 +150,7 @@ impl ChangeSets {
             ));
         }
         let folder = self.0.join(id);
-        let Header { workspace, created, not_kept, .. } = read_manifest(&folder, 128 << 10)?.0;
+        let Header { workspace, created, not_kept, .. } = open_manifest(&folder)?.0;
         Ok(ChangeSet {
             id: id.into(),
             workspace,
@@ -199,9 +199,12 @@ impl ChangeSets {
 impl ChangeSet {
     /// Each changed path, parents first.
     pub fn changes(&self) -> Result<Vec<PathChange>, Error> {
-        let mut frames = read_manifest(&self.folder, u64::MAX)?.1;
-        let records = std::iter::from_fn(|| frames.decode::<Record>().transpose());
-        records.map(|record| record.map(Record::into_change).map_err(|_| damaged(&self.folder))).collect()
+        let (mut manifest, mut changes) = (open_manifest(&self.folder)?.1, Vec::new());
+        while !manifest.fill_buf().map_err(|error| failed("read", &self.folder, &error))?.is_empty() {
+            let record: Record = read_one(&mut manifest, HOST_LIMIT).map_err(|_| damaged(&self.folder))?;
+            changes.push(record.into_change());
+        }
+        Ok(changes)
     }
 
     /// The git bundle of the guest's commits to the workspace's own repository, if it made any. The guest wrote it.
@@ -289,14 +292,13 @@ impl PathChange {
     }
 }
 
-fn read_manifest(folder: &Path, limit: u64) -> Result<(Header, Decoder), Error> {
-    let mut frames = Decoder::new(HOST_LIMIT);
-    File::open(folder.join(MANIFEST))
-        .and_then(|file| file.take(limit).read_to_end(frames.space()))
-        .map_err(|error| failed("read", folder, &error))?;
-    match frames.decode() {
-        Ok(Some(header @ Header { version: VERSION, .. })) => Ok((header, frames)),
-        Ok(Some(_)) => Err(invalid(
+/// Gives its header, and the records that follow.
+fn open_manifest(folder: &Path) -> Result<(Header, BufReader<File>), Error> {
+    let file = File::open(folder.join(MANIFEST)).map_err(|error| failed("read", folder, &error))?;
+    let mut manifest = BufReader::new(file);
+    match read_one(&mut manifest, HOST_LIMIT) {
+        Ok(header @ Header { version: VERSION, .. }) => Ok((header, manifest)),
+        Ok(_) => Err(invalid(
             format!("the change set {} is in a later format", shown(folder)),
             "use the release of cloche that made it",
         )),

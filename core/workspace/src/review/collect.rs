@@ -131,8 +131,17 @@ impl Review {
 }
 
 impl Collected {
+    /// Where bundles are made, so that they can be moved into the change set.
+    pub fn scratch(&self) -> &Path {
+        self.staged.path()
+    }
+
     /// Makes the change set, with a bundle for each of these work trees. `None` if there is nothing to keep or to say.
-    pub fn store(mut self, id: &str, bundles: &[(PathBuf, Vec<u8>)]) -> Result<Option<ChangeSet>, Error> {
+    pub fn store(
+        mut self,
+        id: &str,
+        bundles: &[(PathBuf, tempfile::TempPath)],
+    ) -> Result<Option<ChangeSet>, Error> {
         if self.records.is_empty() && bundles.is_empty() && self.not_kept.is_empty() {
             return Ok(None);
         }
@@ -142,18 +151,18 @@ impl Collected {
         }
         let created = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
         let header = Header { version: VERSION, workspace: self.workspace, created, not_kept: self.not_kept };
-        let mut manifest = encode(&header).to_vec();
-        self.records.values().for_each(|record| manifest.extend_from_slice(&encode(record)));
+
         let (staged, place) = (self.staged.path(), own_folder(SETS)?.join(id));
-        let write = |path: PathBuf, bytes: &[u8]| {
-            fs::create_dir_all(path.parent().unwrap_or(staged))?;
-            File::create_new(path).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
-        };
         let store = || {
-            write(staged.join(MANIFEST), &manifest)?;
+            let mut manifest = io::BufWriter::new(File::create_new(staged.join(MANIFEST))?);
+            manifest.write_all(&encode(&header))?;
+            self.records.values().try_for_each(|record| manifest.write_all(&encode(record)))?;
+            manifest.into_inner()?.sync_all()?;
             for (work_tree, bundle) in bundles {
                 let nested = staged.join(NESTED).join(work_tree).join(NESTED_COMMITS);
-                write(if work_tree.as_os_str().is_empty() { staged.join(COMMITS) } else { nested }, bundle)?;
+                let path = if work_tree.as_os_str().is_empty() { staged.join(COMMITS) } else { nested };
+                fs::create_dir_all(path.parent().unwrap_or(staged))?;
+                fs::rename(bundle, path)?;
             }
             cloche_platform::files::sync(&staged.join(CONTENTS))?;
             fs::rename(staged, place)

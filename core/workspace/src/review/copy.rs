@@ -57,13 +57,8 @@ impl Review {
         let copies = own_folder(COPIES)?;
         let leaves_out = Cell::new(false);
         let is_kept = |path: &Path| {
-            // A pattern that ends in a slash hides only a folder.
-            let name = path.strip_prefix(&self.root).unwrap_or(path);
-            let hides = |is_folder| self.hidden.matches(name, is_folder);
             let is_kept = path == self.root
-                || !(path == copies
-                    || self.hidden.is_own_itself(path)
-                    || hides(true) && (hides(false) || path.is_dir()));
+                || !(path == copies || self.hidden.is_own_itself(path) || self.hidden.matches(path));
             leaves_out.set(leaves_out.get() || !is_kept);
             is_kept
         };

@@ -8,9 +8,11 @@ use cloche_platform::pack::open_regular;
 use crate::git;
 
 const SIZE_LIMIT: u64 = 1 << 20;
+const LOG_LIMIT: u64 = 64 << 20;
 /// No key that holds one of these words is kept, nor any in such a section.
-const TELLING: [&str; 10] = [
+const TELLING: [&str; 11] = [
     "credential",
+    "proxy",
     "extraheader",
     "helper",
     "askpass",
@@ -63,24 +65,37 @@ fn without(settings: impl Read) -> io::Result<Vec<u8>> {
 /// git notes the URL of each pull, with its login.
 fn without_in_log(log: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    log.take(64 * SIZE_LIMIT).read_to_end(&mut bytes)?;
+    log.take(LOG_LIMIT).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).split_inclusive('\n').map(without_logins).collect::<String>().into())
 }
 
-/// A user name alone may be a token too, but for SSH.
+/// A user name alone may be a token too, but for SSH. So may a query.
 fn without_logins(text: &str) -> String {
     let mut parts = text.split("://");
     let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |text, rest| {
+    parts.fold(first, |mut text, rest| {
         let login = rest[..rest.find(['/', ' ']).unwrap_or(rest.len())].rfind('@');
         let start =
             login.filter(|end| !text.ends_with("ssh") || rest[..*end].contains(':')).map_or(0, |end| end + 1);
-        format!("{text}://{}", &rest[start..])
+        let rest = &rest[start..];
+        let (url, after) =
+            rest.split_at(rest.find(|c: char| c.is_whitespace() || c == '"').unwrap_or(rest.len()));
+        text.extend(["://", url.split('?').next().unwrap_or_default(), after]);
+        text
     })
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_proxy_and_a_query_go() {
+        let settings = "[http]\nproxy = me:hunter2@a.test:80\n[url \"https://a.test/?k=hunter2\"]\nurl = \"https://a.test/x?k=hunter2\"\n";
+        let kept = "[http]\n[url \"https://a.test/\"]\nurl = \"https://a.test/x\"\n";
+        assert_eq!(super::without(settings.as_bytes()).unwrap(), kept.as_bytes());
+        let log = super::without_in_log(&b"pull https://a.test/x?k=hunter2 main: why?\n"[..]).unwrap();
+        assert_eq!(log, b"pull https://a.test/x main: why?\n");
+    }
+
     #[test]
     fn tokens_go_and_the_rest_stays() {
         let settings = "[core]\n\tbare = false\n\taskPass = hunter2\n[remote \"token-fix\"]\n\turl = https://me:hunter2@a.test/x@y\n\tpushurl = ssh://git@a.test/x\n\

@@ -16,6 +16,8 @@ use super::{ChangeKind, ChangeSet, PathChange, Standing, failed};
 
 /// A larger file is shown by its size alone.
 const TEXT_LIMIT: u64 = 4 << 20;
+/// Likewise. Each line takes some 200 bytes of memory.
+const LINE_LIMIT: usize = 500_000;
 
 struct Page {
     text: String,
@@ -114,6 +116,9 @@ impl ChangeSet {
             }
             Some(Version::Link(target)) => return Ok(Ok(printable(target, usize::MAX) + "\n")),
             _ => {}
+        }
+        if bytes.split_inclusive(|byte| *byte == b'\n').count() > LINE_LIMIT {
+            return Ok(Err(bytes.len() as u64));
         }
         // Stray bytes must not hide a script from review.
         let first_line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();

@@ -56,10 +56,20 @@ impl Hidden {
         })
     }
 
-    /// Whether a pattern matches this very path of the host's.
-    pub fn matches(&self, path: &Path, is_folder: bool) -> bool {
-        self.patterns.matched(path, is_folder).is_ignore()
-            || self.folded.matched(letters(&path.to_string_lossy()), is_folder).is_ignore()
+    /// Whether a pattern matches this very path of the host's, which is absolute.
+    pub fn matches(&self, place: &Path) -> bool {
+        let path = place.strip_prefix(&self.root).unwrap_or(place);
+        let folded = letters(&path.to_string_lossy());
+        let [as_file, as_folder] = [false, true].map(|is_folder| {
+            self.patterns.matched(path, is_folder).is_ignore()
+                || self.folded.matched(&folded, is_folder).is_ignore()
+        });
+        // A pattern that ends in a slash is only about folders. A link to one is hidden as either.
+        match (as_file, as_folder) {
+            (false, true) => place.is_dir(),
+            (true, false) => !place.symlink_metadata().is_ok_and(|found| found.is_dir()),
+            _ => as_file,
+        }
     }
 
     /// Whether an absolute path is, or is in, one of cloche's own.
@@ -77,8 +87,13 @@ impl Hidden {
     /// Whether some file system could take a guest's path for one that is hidden, or for one below it.
     pub fn could_reach(&self, path: &Path, is_folder: bool) -> bool {
         let read = widest(path);
-        self.patterns.matched_path_or_any_parents(path, is_folder).is_ignore()
-            || self.folded.matched_path_or_any_parents(&read, is_folder).is_ignore()
+        // As in git, `!` brings back nothing from a hidden folder.
+        let is_hidden = |patterns: &Gitignore, path: &Path| {
+            let mut parts = path.ancestors().filter(|part| !part.as_os_str().is_empty()).enumerate();
+            parts.any(|(height, part)| patterns.matched(part, is_folder || height > 0).is_ignore())
+        };
+        is_hidden(&self.patterns, path)
+            || is_hidden(&self.folded, &read)
             || [path, &read].iter().any(|path| self.is_own(&self.root.join(path)))
     }
 }

@@ -2,84 +2,109 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::git::Repository;
 
 /// The guest can name any number of folders.
-const REMEMBERED: usize = 20_000;
+const REMEMBERED: usize = 5000;
 
+/// Paths are absolute, unless it says otherwise.
 pub struct Ignores {
     root: PathBuf,
     /// The highest folder whose rules count.
     top: PathBuf,
-    folders: HashMap<PathBuf, Rules>,
+    folders: HashMap<PathBuf, Folder>,
     /// For each work tree.
-    tracked: HashMap<PathBuf, BTreeSet<PathBuf>>,
+    tracked: HashMap<Rc<Path>, BTreeSet<PathBuf>>,
 }
 
-struct Rules {
-    patterns: Gitignore,
-    is_work_tree: bool,
+/// What holds for all in a folder. It builds on its parent's, so a path costs no more for being deep.
+#[derive(Clone, Default)]
+struct Folder {
+    /// The nearest last.
+    patterns: Vec<Rc<Gitignore>>,
+    work_tree: Option<Rc<Path>>,
+    /// The topmost ignored folder below the root that it is, or is in.
+    ignored: Option<Rc<Path>>,
 }
 
 impl Ignores {
     pub fn new(root: &Path) -> Self {
+        let below = |top: &Path| Self {
+            root: root.into(),
+            top: top.into(),
+            folders: HashMap::new(),
+            tracked: HashMap::new(),
+        };
         let top = root.ancestors().find(|folder| Repository::of(folder).is_some()).unwrap_or(root);
-        let mut ignores =
-            Self { root: root.into(), top: top.into(), folders: HashMap::new(), tracked: HashMap::new() };
+        let mut ignores = below(top);
         // A workspace that is itself ignored is no part of the repository around it.
-        if root.ancestors().take_while(|folder| *folder != top).any(|folder| ignores.covers(folder, true)) {
-            ignores.top = root.into();
-        }
-        ignores
+        let mut between = root.ancestors().take_while(|folder| *folder != top);
+        if between.any(|folder| ignores.around(folder).covers(folder, true)) { below(root) } else { ignores }
     }
 
     /// The topmost part of a relative path that is ignored. Nothing is, if git tracks it or a file in it.
     pub fn part_of(&mut self, path: &Path, is_folder: bool) -> Option<PathBuf> {
-        let parts: Vec<_> = path.ancestors().filter(|part| !part.as_os_str().is_empty()).collect();
-        let is_covered = |part: &&Path| self.covers(&self.root.join(part), is_folder || *part != path);
-        let part = parts.into_iter().rev().find(is_covered)?;
-        (!self.is_tracked(&self.root.join(path))).then(|| part.into())
-    }
-
-    fn covers(&mut self, place: &Path, is_folder: bool) -> bool {
-        for folder in place.ancestors().skip(1) {
-            let is_top = folder == self.top;
-            let rules = self.rules(folder);
-            let verdict = rules.patterns.matched(place, is_folder);
-            if !verdict.is_none() || rules.is_work_tree || is_top {
-                return verdict.is_ignore();
-            }
+        let place = self.root.join(path);
+        let folder = self.around(&place);
+        let part =
+            folder.ignored.as_deref().or_else(|| folder.covers(&place, is_folder).then_some(&place))?;
+        if folder.work_tree.clone().is_some_and(|work_tree| self.is_tracked(work_tree, &place)) {
+            return None;
         }
-        false
+        part.strip_prefix(&self.root).ok().map(Into::into)
     }
 
-    fn is_tracked(&mut self, place: &Path) -> bool {
-        let Some(work_tree) = place.ancestors().skip(1).find(|folder| self.rules(folder).is_work_tree) else {
-            return false;
-        };
-        let tracked =
-            self.tracked.entry(work_tree.into()).or_insert_with(|| crate::git_index::tracked(work_tree));
-        let path = place.strip_prefix(work_tree).unwrap_or(place);
+    fn is_tracked(&mut self, work_tree: Rc<Path>, place: &Path) -> bool {
+        let path = place.strip_prefix(&work_tree).unwrap_or(place);
+        let tracked = self.tracked.entry(work_tree).or_insert_with_key(|it| crate::git_index::tracked(it));
         tracked.range(path.to_owned()..).next().is_some_and(|next| next.starts_with(path))
     }
 
-    fn rules(&mut self, folder: &Path) -> &Rules {
+    /// The folder that `place` is in.
+    fn around(&mut self, place: &Path) -> Folder {
         if self.folders.len() > REMEMBERED {
             self.folders.clear();
         }
-        self.folders.entry(folder.into()).or_insert_with(|| {
-            let (repository, mut patterns) = (Repository::of(folder), GitignoreBuilder::new(folder));
-            let files = repository.iter().map(|repository| repository.common.join("info/exclude"));
-            for file in files.chain([folder.join(".gitignore")]).filter(|file| file.is_file()) {
-                patterns.add(file);
-            }
-            Rules {
-                patterns: patterns.build().unwrap_or_else(|_| Gitignore::empty()),
-                is_work_tree: repository.is_some(),
-            }
-        })
+        let unknown: Vec<_> =
+            place.ancestors().skip(1).take_while(|it| !self.folders.contains_key(*it)).collect();
+        let known = unknown.last().unwrap_or(&place).parent().and_then(|known| self.folders.get(known));
+        let mut folder = known.cloned().unwrap_or_default();
+        for place in unknown.into_iter().rev() {
+            folder = self.enter(folder, place);
+            self.folders.insert(place.into(), folder.clone());
+        }
+        folder
+    }
+
+    fn enter(&self, mut folder: Folder, place: &Path) -> Folder {
+        let is_below_root = place.parent().is_some_and(|parent| parent.starts_with(&self.root));
+        if folder.ignored.is_none() && is_below_root && folder.covers(place, true) {
+            folder.ignored = Some(place.into());
+        }
+        let repository = Repository::of(place);
+        if repository.is_some() {
+            folder.work_tree = Some(place.into());
+        }
+        if repository.is_some() || place == self.top {
+            folder.patterns.clear();
+        }
+        let files = repository.iter().map(|repository| repository.common.join("info/exclude"));
+        let mut patterns = GitignoreBuilder::new(place);
+        for file in files.chain([place.join(".gitignore")]).filter(|file| file.is_file()) {
+            patterns.add(file);
+        }
+        folder.patterns.extend(patterns.build().ok().filter(|patterns| !patterns.is_empty()).map(Rc::new));
+        folder
+    }
+}
+
+impl Folder {
+    fn covers(&self, place: &Path, is_folder: bool) -> bool {
+        let mut verdicts = self.patterns.iter().rev().map(|patterns| patterns.matched(place, is_folder));
+        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
 }

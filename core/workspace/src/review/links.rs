@@ -17,15 +17,22 @@ use crate::spellings::Wanted;
 
 /// As in the kernel.
 const HOP_LIMIT: usize = 40;
+/// Of the names on one link's way.
+const STEP_LIMIT: usize = 1024;
 
 /// The way that a link takes on the host.
 #[derive(Default)]
 struct Way {
-    /// `None` for a loop.
+    /// `None` for a loop, or if it is too long.
     end: Option<PathBuf>,
-    /// What it takes for folders, whether or not they exist.
-    crossed: Vec<PathBuf>,
     crosses_link: bool,
+    is_too_long: bool,
+}
+
+/// Folded paths. Most others are told from them by their last name, which spares folding a long path.
+struct Places {
+    names: HashSet<PathBuf>,
+    all: HashSet<PathBuf>,
 }
 
 /// The links that some changes would make and remove. Paths are absolute.
@@ -58,17 +65,19 @@ impl<'a> Links<'a> {
         if self.new.is_empty() {
             return BTreeMap::new();
         }
-        let new: HashSet<_> = self.new.iter().map(|(link, _)| fold(link)).collect();
-        let (present, mut crossers) = (self.present(), HashMap::new());
-        for (link, way) in &present {
-            for part in way.crossed.iter().map(|part| fold(part)).filter(|part| new.contains(part)) {
+        let (new, mut crossers) = (Places::of(self.new.iter().map(|(link, _)| link)), HashMap::new());
+        let present = self.ways(self.present(), |link, part| {
+            if let Some(part) = new.find(part) {
                 crossers.entry(part).or_insert_with(|| self.relative(link));
             }
-        }
-        let exits = self.exits(&present);
+        });
+        let (exits, unfollowed) = (self.exits(&present), self.unfollowed(&present));
         let refusal = |(link, target): &(PathBuf, PathBuf)| {
-            let way = self.follow(link, target);
-            let why = if way.crosses_link || way.crossed.iter().any(|part| new.contains(&fold(part))) {
+            let mut crosses_new = false;
+            let way = self.follow(link, target, |part| crosses_new |= new.find(part).is_some());
+            let why = if let Some(why) = &unfollowed {
+                why.clone()
+            } else if way.crosses_link || crosses_new {
                 "it is a link that leads through another link".into()
             } else if !self.stays_inside(&way) {
                 "it is a link that leads out".into()
@@ -94,18 +103,22 @@ impl<'a> Links<'a> {
         }
         let is_later =
             |link: &Path| link.symlink_metadata().and_then(|it| it.modified()).is_ok_and(|at| at > taken);
-        let (mut later, mut reached) = (HashMap::new(), HashMap::new());
-        for (link, way) in self.present().into_iter().filter(|(link, _)| is_later(link)) {
-            reached.extend(way.crossed.iter().chain(&way.end).map(|part| (fold(part), link.clone())));
-            later.insert(fold(&link), link);
-        }
+        let (new, mut reached) = (Places::of(self.new.iter().map(|(link, _)| link)), HashMap::new());
+        let mut reach =
+            |link: &Path, part: &Path| reached.extend(new.find(part).map(|it| (it, link.to_owned())));
+        let ways = self.ways(self.present().filter(|link| is_later(link)), &mut reach);
+        ways.iter().for_each(|(link, way)| way.end.iter().for_each(|end| reach(link, end)));
+        let later = Places::of(ways.iter().map(|(link, _)| link));
+        let unfollowed = ways.iter().find(|(_, way)| way.is_too_long).map(|(link, _)| link);
         let refusal = |(link, target): &(PathBuf, PathBuf)| {
-            let way = Some(self.follow(link, target)).filter(|way| !self.stays_inside(way))?;
-            let other =
-                reached.get(&fold(link)).or(way.crossed.iter().find_map(|part| later.get(&fold(part))))?;
+            let mut crossed = None;
+            let way = self.follow(link, target, |part| {
+                crossed = crossed.take().or_else(|| later.find(part).map(|_| part.to_owned()));
+            });
+            let other = reached.get(&fold(link)).or(crossed.as_ref()).or(unfollowed);
             let why = format!(
                 "it is a link that would lead out with the later link {}",
-                shown(self.relative(other))
+                shown(self.relative(other.filter(|_| !self.stays_inside(&way))?))
             );
             Some((self.relative(link), why))
         };
@@ -114,17 +127,33 @@ impl<'a> Links<'a> {
 
     /// Where a link at this relative path would end, if that is inside.
     pub fn end_of(&self, link: &Path, target: &Path) -> Option<PathBuf> {
-        Some(self.follow(&self.root.join(link), target).end?.strip_prefix(self.root).ok()?.into())
+        Some(self.follow(&self.root.join(link), target, |_| {}).end?.strip_prefix(self.root).ok()?.into())
     }
 
     /// The links that the folder has and will keep.
-    fn present(&self) -> Vec<(PathBuf, Way)> {
+    fn present(&self) -> impl Iterator<Item = PathBuf> {
         let entries = WalkDir::new(self.root).sort_by_file_name().into_iter().flatten();
         let links = entries.filter(|entry| entry.path_is_symlink() && !self.gone.contains(entry.path()));
+        links.map(walkdir::DirEntry::into_path)
+    }
+
+    /// `cross` is given each link with what it takes for a folder.
+    fn ways(
+        &self,
+        links: impl Iterator<Item = PathBuf>,
+        mut cross: impl FnMut(&Path, &Path),
+    ) -> Vec<(PathBuf, Way)> {
         let way = |link: PathBuf| {
-            link.read_link().ok().map(|target| self.follow(&link, &target)).map(|way| (link, way))
+            let way = self.follow(&link, &link.read_link().ok()?, |part| cross(&link, part));
+            Some((link, way))
         };
-        links.map(walkdir::DirEntry::into_path).filter_map(way).collect()
+        links.filter_map(way).collect()
+    }
+
+    /// A link that was not followed to its end could lead through any other.
+    fn unfollowed(&self, present: &[(PathBuf, Way)]) -> Option<String> {
+        let (link, _) = present.iter().find(|(_, way)| way.is_too_long)?;
+        Some(format!("it is a link, and the link {} is too long to follow", shown(self.relative(link))))
     }
 
     /// Each folder, folded, from which some path leads out without `..`, and the link by which it does.
@@ -155,17 +184,22 @@ impl<'a> Links<'a> {
         way.end.as_ref().is_some_and(|end| end.starts_with(self.root))
     }
 
-    /// It goes on through what is missing, which may be there one day.
-    fn follow(&self, link: &Path, target: &Path) -> Way {
+    /// `cross` is given what it takes for folders. It goes on through what is missing, which may be there one day.
+    fn follow(&self, link: &Path, target: &Path, mut cross: impl FnMut(&Path)) -> Way {
         let names = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut place, mut ahead) = (link.parent().unwrap_or(link).to_owned(), names(target));
         let (mut way, mut hops) = (Way::default(), 0);
-        while let Some(name) = ahead.pop() {
-            if name == ".." {
+        for step in 0.. {
+            let Some(name) = ahead.pop() else { break };
+            if step == STEP_LIMIT {
+                return Way { is_too_long: true, ..way };
+            } else if name == ".." {
                 place.pop();
             } else if name != "." {
                 place.push(name);
-                way.crossed.extend((!ahead.is_empty()).then(|| place.clone()));
+                if !ahead.is_empty() {
+                    cross(&place);
+                }
                 let is_staying = |_: &PathBuf| !place.ancestors().any(|part| self.gone.contains(part));
                 let Some(next) = place.read_link().ok().filter(is_staying) else { continue };
                 hops += 1;
@@ -183,6 +217,22 @@ impl<'a> Links<'a> {
     fn relative(&self, path: &Path) -> PathBuf {
         path.strip_prefix(self.root).unwrap_or(path).into()
     }
+}
+
+impl Places {
+    fn of<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
+        let (names, all) = paths.map(|path| (folded_name(path), fold(path))).unzip();
+        Self { names, all }
+    }
+
+    /// Gives it folded, if it is one of them.
+    fn find(&self, path: &Path) -> Option<PathBuf> {
+        self.names.contains(&folded_name(path)).then(|| fold(path)).filter(|path| self.all.contains(path))
+    }
+}
+
+fn folded_name(path: &Path) -> PathBuf {
+    fold(path.file_name().unwrap_or_default().as_ref())
 }
 
 /// What a link names, if that is inside. `..` may only come first: after a name it could follow another link out.

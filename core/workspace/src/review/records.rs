@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::change_set::{Record, Version};
 
-const PATH_LIMIT: usize = 1_000_000;
-/// Of the paths' own text, which is held in memory.
-const NAMES_LIMIT: usize = 128 << 20;
+/// Each takes up to 1 KiB of memory.
+const PATH_LIMIT: usize = 300_000;
+/// Of the paths' own text, which is held in memory twice.
+const NAMES_LIMIT: usize = 32 << 20;
 
 pub struct Records {
     /// Each array has what is not ignored, and then what is.
@@ -56,8 +57,9 @@ impl Records {
         all.append(&mut ignored);
         let sentence = |(lost, kind)| {
             format!(
-                "{lost} {kind} paths: a change set holds {} paths, with 128 MiB of names",
-                self.path_limit
+                "{lost} {kind} paths: a change set holds {} paths, with {} MiB of names",
+                self.path_limit,
+                NAMES_LIMIT >> 20
             )
         };
         let lost = self.lost.into_iter().zip(["changed", "ignored"]).filter(|(lost, _)| *lost > 0);
