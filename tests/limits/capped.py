@@ -52,3 +52,11 @@ def written(name, content):
 
 def lines_of(log):
     return [json.loads(line) for line in Path(log).read_text().splitlines()]
+
+
+def with_git(folder, script, work="echo >.git/refs/heads/new"):
+    """Changes a file and a ref in a copy of `folder`, in a guest whose git is this script."""
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    flags = f"--workspace={folder}", "--env=PATH=/tmp/bin:/usr/bin"
+    plant = f"echo >file; {work}; mkdir /tmp/bin; cat >/tmp/bin/git; chmod +x /tmp/bin/git"
+    return cloche("run", *flags, "sh", "-ec", plant, input=f"#!/bin/sh\n{script}\n".encode(), status=None)

@@ -1,8 +1,11 @@
 """What a guest can leave in its workspace, or give to `cp` and `logs`."""
 
+import json
+import os
 import subprocess
 from pathlib import Path
 
+import pytest
 from capped import GIB, MIB, cloche, python, refusal, written
 from support import wait_until
 
@@ -33,23 +36,6 @@ def test_a_long_diff_shows_only_what_changed():
     cloche("run", "--workspace=.", "sed", "-i", "s/[05]$/& changed/", "file")
     shown = cloche("diff").stdout
     assert (shown.count("\n-line"), shown.count("\n+line")) == (40_000, 40_000)
-
-
-def test_new_branches():
-    git = "git -c user.name=a -c user.email=a@a.test"
-    subprocess.run(f"git init -qb main && {git} commit -qm first --allow-empty", shell=True, check=True)
-
-    def make(count):
-        script = f"""commit=$({git} commit-tree -m next -p HEAD HEAD:)
-            seq -f "%.0f" {count} | sort | sed "s|^|$commit refs/heads/b|" >.git/packed-refs"""
-        cloche("run", "--workspace=.", "sh", "-ec", script)
-        said = cloche("apply", status=None).stderr
-        return said, subprocess.check_output(["git", "for-each-ref", "refs/cloche"]).count(b"\n")
-
-    for count in 1001, 10_000:
-        said, refs = make(count)
-        assert "more than 1000 new branches" in said and refs == 0
-    assert make(1000)[1] == 1000
 
 
 def test_protected_paths():
@@ -103,26 +89,6 @@ def test_changed_bytes():
     assert [path.name for path in Path().iterdir()] == ["small"]
 
 
-def test_git_settings():
-    def is_protected(settings):
-        written(".git/config", settings)
-        done = cloche("run", "--workspace=.:rw", "sh", "-c", "echo >mine/pre-commit", status=None)
-        return "Read-only" in done.stderr
-
-    subprocess.run(["git", "init", "-q"], check=True)
-    written("mine/pre-commit", "")
-    hooks = "[core]\nhooksPath = mine"
-    assert [is_protected(hooks.rjust(size, "\n")) for size in (MIB, 2 * MIB)] == [True, False]
-    # It includes itself.
-    assert is_protected(f"{hooks}\n[include]\npath = config\n")
-
-
-def test_git_settings_in_a_copy():
-    subprocess.run(["git", "init", "-q"], check=True)
-    written(".git/config", "[a]\nb = c\n".rjust(MIB, "\n") + "d = e\n" * MIB)
-    assert cloche("run", "--workspace=.", "cat", ".git/config").stdout == "[a]\nb = c\n"
-
-
 def test_a_chain_of_links():
     written("0", "")
     for number in range(1, 1000):
@@ -138,3 +104,68 @@ def test_a_shuffled_file():
     cloche("run", "--workspace=.", "sh", "-c", "sort -o file file")
     subprocess.run(["patch", "-sp1"], input=cloche("diff").stdout.encode(), check=True)
     assert Path("file").read_text() == "".join(sorted(lines))
+
+
+def test_a_folder_too_deep_to_search():
+    name = "d" * 99
+    subprocess.run(["bash", "-ec", f"for _ in $(seq 60); do mkdir {name}; cd {name}; done"], check=True)
+    script = f"""
+import os
+for _ in range(60):
+    os.chdir('{name}')
+    print(len(os.getcwd()) if os.access('.', os.W_OK) else '')
+"""
+    writable = [int(length) for length in python(script, "--workspace=.:rw").stdout.split()]
+    assert 2800 <= max(writable) < 2900
+
+
+def test_changed_depth():
+    script = """
+import os
+for depth in range(1, 600):
+    for name in range(3): open(f'f{name}', 'w')
+    os.mkdir('d'); os.chdir('d')
+"""
+    python(script, "--workspace=.")
+    assert "its path is too deep" in cloche("apply", status=None).stderr
+    assert max(len(path.parts) for path in Path().rglob("f0")) == 256
+    cloche("run", "--workspace=.", "true")
+
+
+@pytest.mark.parametrize(("count", "length", "kept"), [(300_001, 100, 300_000), (12_000, 2900, 11_540)])
+def test_changed_paths(count, length, kept):
+    script = f"""
+import os
+os.makedirs(folder := ('d' * 49 + '/') * {length // 50 - 1})
+os.chdir(folder)
+for number in range({count}): os.mknod(f'{{number:050}}')
+"""
+    assert "not kept: " in python(script, "--workspace=.", "--receipt=../receipt").stderr
+    receipt = json.loads(Path("../receipt").read_text())
+    assert (len(receipt["files"]), receipt["is_complete"]) == (10_000, False)
+    assert count - int(receipt["not_kept"][0].split()[0]) == pytest.approx(kept, abs=60)
+    cloche("apply")
+    assert sum(len(files) for _, _, files in os.walk(".")) == pytest.approx(kept, abs=60)
+
+
+def test_a_long_link():
+    def is_applied(name, steps):
+        Path("long").symlink_to("/".join("a" * steps))
+        for number in range(60):
+            Path(f"{name}{number}").symlink_to("long")
+        cloche("run", "--workspace=.", "ln", "-s", "file", name)
+        said = cloche("apply", status=None).stderr
+        assert Path(name).is_symlink() != ("is too long to follow" in said), said
+        Path("long").unlink()
+        return Path(name).is_symlink()
+
+    assert [is_applied(*case) for case in (("x", 1023), ("y", 1024), ("z", 2000))] == [True, False, False]
+
+
+def test_diff_lines():
+    written("most", "\n" * 499_999 + "a\n")
+    written("more", "\n" * 500_000 + "a\n")
+    written("far", "\n" * (4 * MIB - 2) + "a\n")
+    cloche("run", "--workspace=.", "sed", "-i", "s/a/b/", "most", "more", "far")
+    shown = cloche("diff").stdout
+    assert shown.count("\n-a\n+b\n") == 1 and shown.count("binary or large") == 2

@@ -92,7 +92,7 @@ def test_the_values_are_the_constants():
         values = [2**number if key.endswith("_LOG") else number for key, number in zip(keys, values)]
         if keys and numbers != pytest.approx(values, rel=1e-12):
             wrong.append((what, numbers, values))
-        assert keys or tests, f"nothing holds {what} to its value"
+        assert tests, f"nothing tries {what}"
     assert ROWS and not wrong
 
 
@@ -104,6 +104,7 @@ def test_every_limit_is_on_the_page():
 
 def test_the_named_tests_exist():
     files = [*rust_files("core", "tests", "bindings/ffi"), *PROJECT.glob("tests/**/test_*.py")]
+    files += PROJECT.glob("bindings/python/tests/test_*.py")
     test = re.compile(r"#\[(?:tokio::)?test.*\]\s*(?:async )?fn (\w+)|def (test_\w+)")
     known = {"".join(names) for file in files for names in test.findall(file.read_text())}
     named = {name for *_, tests in ROWS for name in tests}

@@ -1,9 +1,10 @@
 """What a server can send through the gateway."""
 
 import json
-import socket
+import os
+from pathlib import Path
 
-from capped import KIB, MIB, cloche, python, written
+from capped import KIB, MIB, cloche, python, refusal, written
 from wire import FLOOD, PLACEHOLDER, answering, exchange, reply, request
 
 API = "--resolve=api.test=127.0.0.1"
@@ -121,8 +122,24 @@ print(sum(sizes), max(sizes, default=0))
     assert received((b"\x89\x7e\0\x7e" + b"a" * 126, 1)) == (0, 0)
 
 
-def test_a_silent_server():
-    script = "curl -sS http://api.test/; curl -sS https://api.test/"
-    with socket.create_server(("127.0.0.1", 443)), answering(lambda _: reply(b"served ")):
-        done = cloche("run", API, "--allow=GET api.test/", "sh", "-c", script, status=None)
-    assert done.stdout.startswith("served") and "timed out" in done.stderr, done
+def test_stored_login():
+    with answering(lambda _: reply(TOKENS)):
+        exchange([request(b"/token", GRANT + b"a", kind=FORM)], API, login())
+    [entry] = (it for it in Path(os.environ["CLOCHE_HOME"], "secrets").iterdir() if it.stat().st_size)
+    text = entry.read_text().strip()
+    entry.write_text(text.rjust(MIB))
+    cloche("run", login(), "true")
+    for size in MIB + 1, 50 * MIB:
+        entry.write_text(text.rjust(size))
+        assert "is damaged" in refusal("run", login(), "true")
+
+
+def test_addresses_tried():
+    def fetch(closed):
+        addresses = [*(f"127.0.1.{number + 1}" for number in range(closed)), "127.0.0.1"]
+        flags = [f"--resolve=api.test={address}" for address in addresses]
+        return cloche("run", "--allow=api.test", *flags, "curl", "-s", "http://api.test/", status=None)
+
+    with answering(lambda _: reply(b"served")):
+        assert fetch(7).stdout == "served"
+        assert all("was not reached" in fetch(closed).stderr for closed in (8, 200))

@@ -276,3 +276,29 @@ def test_runner_call():
 
     assert "no command `none`" in calling(16 * MIB)
     assert all("16 MiB" in calling(size) for size in (16 * MIB + 1, 100 * MIB))
+
+
+def test_shadows_tried():
+    def is_warned(rivals):
+        rules = [
+            *(f"M{'A' * number} a.test/x" for number in range(rivals)),
+            "GET,PUT a.test/x",
+            "GET a.test/x",
+        ]
+        done = cloche("policy", "validate", written("policy", {"network": {"allow": rules}}))
+        return "has no effect" in done.stderr
+
+    assert [is_warned(rivals) for rivals in (7, 8, 20)] == [True, False, False]
+
+
+def test_compared_budgets():
+    def compare(count, status):
+        def policy(name, paths):
+            rules = [{"rule": f"GET a.test/{path}", "limit": {"requests": 5}} for path in paths]
+            return written(name, {"network": {"allow": rules}})
+
+        old = policy("old", ["0/**", *(f"{number}/**" for number in range(1, count))])
+        return cloche("policy", "compare", old, policy("new", ["0/a"]), status=status)
+
+    compare(1000, 0)
+    assert all("other limited rules" in compare(count, 1).stdout for count in (1001, 5000))

@@ -253,3 +253,36 @@ fn can_be_asked(state: &State, denial: &Denial) -> bool {
         && !denial.missing_rules().is_empty()
         && denial.host.parse().is_ok_and(is_open_to_all)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use cloche_protocol::gateway::GatewaySpec;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn answers_of_never_past_the_limit_still_deny_and_are_asked_again() {
+        let asking = Some(Asking { asks: true, vets: false, patience: Duration::from_secs(60) });
+        let spec = GatewaySpec { asking, ..Default::default() };
+        let gateway = Gateway::new("test", spec, None, tokio::sync::mpsc::unbounded_channel().0).unwrap();
+        let mut waiting = gateway.waiting().unwrap();
+        let mut is_asked = async |number: usize| {
+            let host = format!("h{number}.test").parse().unwrap();
+            let denial = Policy::default().decide(&host, 443, Traffic::Dial).err().unwrap();
+            let mut appeal = std::pin::pin!(gateway.appeal(denial, None));
+            let id = tokio::select! {
+                verdict = &mut appeal => return verdict.is_ok(),
+                all = waiting.wait_for(|all| !all.is_empty()) => all.unwrap()[0].approval.id.clone(),
+            };
+            gateway.answer(&id, Reply::Never).unwrap();
+            assert!(appeal.await.is_err());
+            true
+        };
+        for number in 0..=REFUSED_LIMIT {
+            assert!(is_asked(number).await);
+        }
+        assert!(!is_asked(0).await && !is_asked(REFUSED_LIMIT - 1).await && is_asked(REFUSED_LIMIT).await);
+    }
+}

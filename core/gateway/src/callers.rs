@@ -61,3 +61,28 @@ impl Gateway {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_guest_that_names_the_program_too_late_has_named_none() {
+        let gateway =
+            Gateway::new("test", Default::default(), None, tokio::sync::mpsc::unbounded_channel().0);
+        let (gateway, moment) = (gateway.unwrap(), Duration::from_millis(10));
+        for (delay, is_named) in [(PATIENCE - moment, true), (PATIENCE + moment, false)] {
+            let began = Instant::now();
+            let asking = async { (gateway.callers.identify(7, Vec::new()).await, began.elapsed()) };
+            let answering = async {
+                let (port, _) = gateway.next_unknown_caller().await;
+                sleep(delay).await;
+                gateway.learn_caller(port, Some(Caller { path: "/usr/bin/curl".into(), names: Vec::new() }));
+            };
+            let ((caller, waited), ()) = tokio::join!(asking, answering);
+            assert_eq!((caller.is_some(), waited), (is_named, delay.min(PATIENCE)));
+        }
+    }
+}

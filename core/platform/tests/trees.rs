@@ -1,6 +1,7 @@
 //! Copies of what a guest wrote.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
@@ -56,4 +57,25 @@ fn a_stream_cannot_leave_its_folder_or_pass_its_limit() {
     }
     assert_eq!(outer.path().read_dir().unwrap().count(), 0);
     assert!((0..whole.len()).step_by(37).all(|length| unpack(&whole[..length], 1 << 20).is_err()));
+}
+
+#[test]
+fn a_streams_depth_and_heads_are_bounded() {
+    let source = tempfile::tempdir().unwrap();
+    let unpack = |stream: &[u8]| trees::unpack(&mut &*stream, tempfile::tempdir().unwrap().path(), 0);
+    fs::create_dir(source.path().join("d")).unwrap();
+    let stream = packed(source.path(), "d");
+    let frame =
+        |at: usize| &stream[at..][..4 + u32::from_be_bytes(stream[at..][..4].try_into().unwrap()) as usize];
+    let enter = frame(0);
+    let leave = frame(enter.len());
+    let end = frame(enter.len() + leave.len());
+    let nested = |depth| [&enter.repeat(depth), &leave.repeat(depth), end].concat();
+    unpack(&nested(256)).unwrap();
+    for depth in [257, 100_000] {
+        assert!(unpack(&nested(depth)).unwrap_err().to_string().contains("more than 256 folders deep"));
+    }
+    let is_awaited =
+        |length: u32| unpack(&length.to_be_bytes()).unwrap_err().kind() == ErrorKind::UnexpectedEof;
+    assert_eq!([1 << 20, (1 << 20) + 1, u32::MAX].map(is_awaited), [true, false, false]);
 }

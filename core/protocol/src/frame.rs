@@ -121,6 +121,15 @@ mod tests {
     }
 
     #[test]
+    fn nesting_is_bounded() {
+        let is_read = |depth: usize| {
+            let frame = [&(depth as u32 + 1).to_be_bytes()[..], &vec![0x81; depth], &[0]].concat();
+            read_one::<ciborium::Value>(&mut &frame[..], GUEST_LIMIT).is_ok()
+        };
+        assert_eq!([DEPTH_LIMIT, DEPTH_LIMIT + 1, 60_000].map(is_read), [true, false, false]);
+    }
+
+    #[test]
     fn hello_keeps_its_bytes() {
         assert_eq!(encode(&crate::Hello { protocol: 1 }), b"\0\0\0\x0b\xa1\x68protocol\x01");
     }

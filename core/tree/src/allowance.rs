@@ -41,3 +41,19 @@ impl Allowance {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_and_their_heads_are_bounded() {
+        let mut allowance = Allowance::new(0);
+        let counted = (0..2 * ENTRY_LIMIT).take_while(|_| allowance.count_entry().is_ok()).count();
+        assert_eq!(counted as u64, ENTRY_LIMIT);
+        let failure =
+            |length: usize| crate::Item::read(&mut &(length as u32).to_be_bytes()[..]).err().unwrap();
+        assert_eq!(failure(crate::ITEM_LIMIT).kind(), io::ErrorKind::UnexpectedEof);
+        assert_ne!(failure(crate::ITEM_LIMIT + 1).kind(), io::ErrorKind::UnexpectedEof);
+    }
+}

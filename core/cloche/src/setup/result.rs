@@ -55,4 +55,12 @@ mod tests {
         let refusal = save(&archive[..], file.as_file(), 2 * PIECE as u64 - 1).unwrap_err();
         assert_eq!(refusal.code(), ErrorCode::LimitReached);
     }
+
+    #[test]
+    fn endless_zeros_are_refused() {
+        let (mut zeros, file) = (std::io::repeat(0).take(u64::MAX), tempfile::tempfile().unwrap());
+        let refusal = save(&mut zeros, &file, 0).unwrap_err();
+        assert!(refusal.to_string().contains("larger than 65536 MiB"), "{refusal}");
+        assert_eq!(u64::MAX - zeros.limit(), LENGTH_LIMIT + PIECE as u64);
+    }
 }

@@ -178,3 +178,21 @@ impl Drop for ClientStream {
         self.writer.take().into_iter().for_each(OwnedWriteHalf::forget);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refused_client_is_read_only_so_far_and_so_long() {
+        for (sent, left) in [(LINGER_LIMIT, 0), (LINGER_LIMIT + 1, 1), (9 * LINGER_LIMIT, 8 * LINGER_LIMIT)] {
+            let bytes = vec![0; sent as usize];
+            let mut unread = &bytes[..];
+            linger(&mut unread).await;
+            assert_eq!(unread.len() as u64, left);
+        }
+        let ((_silent, socket), began) = (tokio::io::duplex(1), tokio::time::Instant::now());
+        linger(&mut BufReader::new(socket)).await;
+        assert_eq!(began.elapsed(), LINGER_TIME);
+    }
+}

@@ -133,4 +133,36 @@ mod tests {
         );
         assert!(split_frames(&head(FRAME_LIMIT + 1), |_| {}).is_err());
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_guest_that_reads_no_frames_is_not_read_until_it_does() {
+        use cloche_protocol::network::{GATEWAY, GUEST};
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        use tokio::sync::mpsc::unbounded_channel;
+
+        // Who has the gateway's address? The answer is as long.
+        let arp = [8, 6, 0, 1, 8, 0, 6, 4, 0, 1];
+        let question = [
+            &[0, 0, 0, 42][..],
+            &[255; 6],
+            &GUEST_MAC,
+            &arp,
+            &GUEST_MAC,
+            &GUEST.octets(),
+            &[0; 6],
+            &GATEWAY.octets(),
+        ];
+        let flood = question.concat().repeat(BACKED_UP / 4);
+        let gateway = crate::Gateway::new("test", Default::default(), None, unbounded_channel().0).unwrap();
+        let (guest, link) = tokio::io::duplex(4096);
+        tokio::spawn(async move { crate::net::drive(&gateway, link, unbounded_channel().1).await });
+
+        let ((mut reader, mut writer), mut unsent) = (tokio::io::split(guest), &flood[..]);
+        let stalled =
+            tokio::time::timeout(std::time::Duration::from_secs(60), writer.write_all_buf(&mut unsent));
+        assert!(stalled.await.is_err());
+        assert!((BACKED_UP..2 * BACKED_UP).contains(&(flood.len() - unsent.len())));
+        let mut answers = vec![0; flood.len()];
+        tokio::try_join!(writer.write_all(unsent), reader.read_exact(&mut answers)).unwrap();
+    }
 }

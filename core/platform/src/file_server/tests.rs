@@ -188,3 +188,12 @@ fn handles_are_bounded() {
     host.server.close(handles[0]);
     assert!(host.server.open_listing().is_ok());
 }
+
+#[test]
+fn paths_are_bounded_in_depth() {
+    let mut host = Host::new();
+    let mut folder = host.node("0");
+    let made =
+        (0..1000).map_while(|_| host.server.make(folder, c"d", 0o040_775).map(|made| folder = made.0).ok());
+    assert_eq!(made.count(), 513);
+}

@@ -368,4 +368,30 @@ mod tests {
         backgrounds.command_did(9, CommandEvent::StdinCredit(3 * cost(CHUNK)));
         assert_eq!(sent(&mut backgrounds), 3);
     }
+
+    #[test]
+    fn the_fullest_state_fits_a_snapshot_and_a_larger_one_is_not_read() {
+        let (mut fullest, folder) = (Backgrounds::default(), tempfile::tempdir().unwrap());
+        for id in 1..=RUNNING_LIMIT as CommandId {
+            fullest.add(id, (1, id), String::new(), &CommandSpec::default()).unwrap();
+            fullest.leave(|_| true);
+            fullest.command_did(id, CommandEvent::Started);
+            // Pieces that cannot be joined take the most room in a frame.
+            for channel in [Channel::Stdout, Channel::Stderr].repeat(OUTPUT_KEPT / 256) {
+                fullest.command_did(id, CommandEvent::Output(channel, vec![0; 256].into()));
+            }
+        }
+        fullest.save(folder.path()).unwrap();
+        let mut loaded = Backgrounds::default();
+        assert_eq!(loaded.load(folder.path()), RUNNING_LIMIT as CommandId);
+        assert!(loaded.output("1").unwrap() == fullest.output("1").unwrap());
+
+        for (size, highest) in [(FRAME_LIMIT - 1000, 7), (FRAME_LIMIT, 0)] {
+            let saved: [Saved; 1] =
+                [(7, loaded.list().remove(0), vec![(Channel::Stdout, vec![0; size].into())])];
+            let folder = tempfile::tempdir().unwrap();
+            std::fs::write(folder.path().join(PROCESSES), encode(&saved)).unwrap();
+            assert_eq!(Backgrounds::default().load(folder.path()), highest);
+        }
+    }
 }
