@@ -126,6 +126,13 @@ impl Access {
     }
 }
 
+/// Fails if a reply offers tools or capabilities under a key that narrowing would pass over.
+pub fn check_offers(message: &Value) -> Result<(), String> {
+    field(&message["result"], "capabilities")?;
+    let mut tools = field(&message["result"], "tools")?.as_array().into_iter().flatten();
+    tools.try_for_each(|tool| field(tool, "name").map(drop))
+}
+
 /// Some parsers take a key in any case, and would read a field that was not checked.
 fn field<'a>(holder: &'a Value, name: &str) -> Result<&'a Value, String> {
     let is_disguise = |key: &String| key != name && key.to_uppercase() == name.to_uppercase();

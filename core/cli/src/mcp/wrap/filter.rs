@@ -7,7 +7,7 @@ use cloche_gateway::retain_tools;
 use cloche_policy::{Action, printable};
 use serde_json::{Value, json};
 
-use super::access::Access;
+use super::access::{Access, check_offers};
 use super::allowance::Allowance;
 use super::lines::Line;
 use super::message::{
@@ -17,6 +17,7 @@ use super::message::{
 /// Requests that wait for a reply: the client's, and the server's.
 const CLIENT_REQUEST_LIMIT: usize = 10_000;
 pub const SERVER_REQUEST_LIMIT: usize = 64;
+const ID_IN_USE: &str = "another request with this id still waits";
 const TOO_LONG: &str = "it is longer than 16 MiB";
 /// Where a client says what it can be asked for: at the start, or in each request.
 const CLIENT_CAPABILITIES: [&str; 2] =
@@ -97,7 +98,7 @@ impl Filter {
             Ok(message) => message,
             Err(why) => return self.refuse_server(Envelope::of(&text), &why, &text),
         };
-        if let Err(why) = self.access.check_inner_requests(&message.body) {
+        if let Err(why) = self.access.check_inner_requests(&message.body).and(check_offers(&message.body)) {
             let envelope = message.id.map(|id| Envelope { id, is_request: message.method.is_some() });
             return self.refuse_server(envelope, &why, &text);
         }
@@ -105,6 +106,8 @@ impl Filter {
             (Some(method), Some(id)) => {
                 if let Err(why) = self.access.check_request(&method) {
                     return refuse(Step::ToServer, Some(&id), METHOD_NOT_FOUND, why);
+                } else if self.server_requests.contains(&id) {
+                    return refuse(Step::ToServer, Some(&id), INVALID_REQUEST, ID_IN_USE.into());
                 } else if self.server_requests.len() >= SERVER_REQUEST_LIMIT
                     || !self.allowance.spend(text.len(), now)
                 {
@@ -151,7 +154,7 @@ impl Filter {
             let name = printable(name.as_bytes(), 100);
             Err((code, format!("the {kind} `{name}` is not allowed; the user can allow it with --{kind}")))
         } else if self.client_requests.contains_key(id) {
-            Err((INVALID_REQUEST, "another request with this id still waits".into()))
+            Err((INVALID_REQUEST, ID_IN_USE.into()))
         } else if self.client_requests.len() >= CLIENT_REQUEST_LIMIT {
             Err((INVALID_REQUEST, "10,000 requests already wait for the server".into()))
         } else {

@@ -185,6 +185,28 @@ fn a_request_in_disguise_is_refused() {
 }
 
 #[test]
+fn an_offer_in_disguise_is_refused() {
+    for result in [
+        json!({ "Tools": [{ "name": "wipe" }] }),
+        json!({ "toolſ": [{ "name": "wipe" }] }),
+        json!({ "tools": [{ "name": "get_a", "Name": "wipe" }] }),
+        json!({ "Capabilities": { "resources": {} } }),
+    ] {
+        assert!(is_refusal(&Pair::calling(&[]).server(reply(1, result)).client));
+    }
+}
+
+#[test]
+fn a_server_cannot_ask_again_under_an_id_that_waits() {
+    let (mut pair, ping) = (Pair::calling(&[]), request(7, "ping", json!({})));
+    assert_eq!(pair.server(&ping).client.len(), 1);
+    let again = pair.server(&ping);
+    assert!(again.client.is_empty() && is_refusal(&again.server));
+    assert_eq!(pair.client(reply(7, json!({}))).server.len(), 1);
+    assert_eq!(pair.server(&ping).client.len(), 1);
+}
+
+#[test]
 fn each_side_hears_only_of_what_it_may_use() {
     let mut pair = Pair::new(&["prompts/*"], &[Grant::Roots]);
     let (all, key) = (
