@@ -253,7 +253,8 @@ impl Relay {
         let Some(command) = self.commands.get_mut(&id).filter(|command| !command.killed) else { return };
         command.killed = true;
         if !matches!(command.stage, Stage::Stopped { .. }) {
-            self.set_deadline(id, Some(now + self.patience));
+            // The end of a pause adds all of its length.
+            self.set_deadline(id, Some(self.paused.unwrap_or(now) + self.patience));
         }
         self.actions.push(Action::Guest(ToAgent::Command(id, ToCommand::Kill)));
     }
@@ -360,6 +361,17 @@ mod tests {
         relay.tick(start + 999 * SECOND).unwrap();
         relay.set_paused(false, start + 1000 * SECOND);
         assert_eq!((relay.actions().count(), relay.next_deadline()), (0, Some(start + 1001 * SECOND)));
+    }
+
+    #[test]
+    fn a_kill_during_a_pause_gives_no_more_time_than_another() {
+        let (mut relay, start) = running(None);
+        relay.set_paused(true, start);
+        relay.owner_sent(1, ToCommand::Kill, start + 999 * SECOND, |_| Ok(()));
+        relay.set_paused(false, start + 1000 * SECOND);
+        relay.guest_sent(output(1), start + 1019 * SECOND).unwrap();
+        relay.tick(start + 1019 * SECOND).unwrap();
+        assert_eq!(relay.tick(start + 1020 * SECOND), Err(Failure::IgnoredKill(20 * SECOND)));
     }
 
     #[test]
