@@ -7,14 +7,13 @@
 mod secrets {
     pub mod masking;
     pub mod ranges;
-    pub mod rig;
     pub mod substitution;
     pub mod websocket;
 }
 mod support;
 
-use self::secrets::rig::Rig;
 use self::secrets::{masking, ranges, substitution, websocket};
+use self::support::rig::Rig;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((kind, rest)) = data.split_first() else { return };

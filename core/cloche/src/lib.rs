@@ -37,6 +37,9 @@ mod default_image;
 mod detached;
 mod files;
 mod folders;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod home;
 mod images;
 mod link;

@@ -6,6 +6,9 @@
 mod detached;
 mod door;
 mod failure;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod life;
 mod premises;
 mod relay;

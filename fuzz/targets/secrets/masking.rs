@@ -5,8 +5,8 @@ use cloche_gateway::fuzzing::{Messages, Rewrite};
 use hyper::HeaderMap;
 use hyper::header::{HeaderValue, LOCATION};
 
-use super::rig::Rig;
 use crate::support::input::pieces;
+use crate::support::rig::Rig;
 
 pub fn check_body(rig: &Rig, text: &[u8], cuts: &[u8]) {
     let echo = rig.echoing(text);

@@ -9,8 +9,8 @@ use hyper::Request;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE};
 use percent_encoding::percent_decode;
 
-use super::rig::Rig;
 use crate::support::input::{contains, cut, pieces, replaced};
+use crate::support::rig::Rig;
 
 const HEAD_USES: usize = 16;
 const BODY_USES: usize = 256;

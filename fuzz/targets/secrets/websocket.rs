@@ -2,9 +2,9 @@
 
 use cloche_gateway::fuzzing::mask_frames;
 
-use super::rig::Rig;
 use crate::support::block_on;
 use crate::support::input::pieces;
+use crate::support::rig::Rig;
 
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;

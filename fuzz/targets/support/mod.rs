@@ -3,6 +3,9 @@
 #![allow(dead_code, reason = "each target uses a part")]
 
 pub mod input;
+pub mod pipes;
+pub mod reader;
+pub mod rig;
 pub mod scratch;
 
 /// Nothing in it steers a terminal, or turns a line round.

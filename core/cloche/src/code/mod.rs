@@ -3,6 +3,7 @@
 //! The interpreter runs one of `drivers/`. The driver's stdin has the marker in hex on a line, then a line
 //! of JSON for each call; an empty line is an interrupt. It replies with [`frames`] amid the code's output.
 
+#[cfg_attr(feature = "fuzzing", doc(hidden))]
 mod collector;
 mod contexts;
 mod frames;
@@ -11,6 +12,8 @@ mod interpreter;
 use std::fmt;
 use std::time::Duration;
 
+#[cfg(feature = "fuzzing")]
+pub use collector::Collector;
 pub(crate) use contexts::Contexts;
 
 /// What [`Code`] is written in.

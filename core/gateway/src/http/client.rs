@@ -74,6 +74,21 @@ impl Client {
         ((Self { version, is_roomy, forwarding, secure, line, tasks, follows_guest: true }, owner), name)
     }
 
+    /// Over a stream that stands for the server, and for a verified one if it `is_secure`.
+    #[cfg(feature = "fuzzing")]
+    pub async fn over(
+        stream: tokio::io::DuplexStream,
+        version: Version,
+        is_secure: bool,
+        forwarding: Option<Forwarding>,
+    ) -> io::Result<(Self, watch::Sender<()>)> {
+        let (owner, tasks) = watch::channel(());
+        let (secure, line, tasks) = (is_secure.then(Vec::new), Line::Closed.into(), Tasks(tasks));
+        let client = Self { version, is_roomy: false, forwarding, secure, line, tasks, follows_guest: true };
+        *client.line.lock().await = client.start(stream).await?;
+        Ok((client, owner))
+    }
+
     /// Another, whose connection does not end with the guest's.
     pub fn outlasting(&self) -> (Self, watch::Sender<()>) {
         let (owner, tasks) = watch::channel(());
