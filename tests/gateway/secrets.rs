@@ -140,7 +140,9 @@ async fn a_command_that_the_guest_could_change_is_never_run() {
         Sandbox::builder().mount(mount).secret(secret).create().await
     };
     let mount = || Mount::new(server.path("work"), "/work");
-    for path in [&script, &server.path("link")] {
+    for path in
+        [&script, &server.path("link"), &server.path("work"), &format!("-c . {}", script.display()).into()]
+    {
         assert!(
             create(path, mount().writable())
                 .await

@@ -138,8 +138,8 @@ def test_addresses_tried():
     def fetch(closed):
         addresses = [*(f"127.0.1.{number + 1}" for number in range(closed)), "127.0.0.1"]
         flags = [f"--resolve=api.test={address}" for address in addresses]
-        return cloche("run", "--allow=api.test", *flags, "curl", "-s", "http://api.test/", status=None)
+        return cloche("run", "--allow=api.test", *flags, "curl", "-sSv", "http://api.test/", status=None)
 
     with answering(lambda _: reply(b"served")):
         assert fetch(7).stdout == "served"
-        assert all("was not reached" in fetch(closed).stderr for closed in (8, 200))
+        assert all("Connection refused" in fetch(closed).stderr for closed in (8, 200))

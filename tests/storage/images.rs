@@ -39,6 +39,15 @@ fn an_image_is_pulled_with_a_login_run_from_the_cache_and_removed() {
         "DOCKER_CONFIG=$PWD/docker cloche run --upstream-ca ca.pem -i localhost:5443/app:1",
     );
     assert_eq!((&*stdout, stderr.lines().last()), ("default\n", Some("cloche: layer 1 of 1")));
+    site.write("helped/config.json", r#"{"credsStore": "made-up"}"#);
+    site.write(
+        "bin/docker-credential-made-up",
+        "#!/bin/sh\necho '{\"Username\": \"me\", \"Secret\": \"hunter2\"}'",
+    );
+    let script = "chmod +x bin/*; for mode in rw ro; do CLOCHE_HOME=$PWD/other DOCKER_CONFIG=$PWD/helped PATH=$PWD/bin:$PATH \
+        cloche run --upstream-ca ca.pem -i localhost:5443/app:1 -v ./bin:/helper:$mode helped; done";
+    let (stdout, stderr) = as_user(&site, &[], script);
+    assert!(stdout == "helped\n" && stderr.contains("could not be run"), "{stdout}{stderr}");
     drop(registry);
     let script = "run='cloche run -i localhost:5443/app:1'; $run given; $run --entrypoint /busybox echo replaced; cloche image ls | cut -d' ' -f1
         cloche image rm localhost:5443/app:1; cloche image ls --json";

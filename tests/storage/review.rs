@@ -267,10 +267,12 @@ fn a_path_that_is_hidden_from_one_root_is_not_shown_from_another() {
         .iter()
         .for_each(|name| drop(site.write(name, "")));
     site.write("path.yaml", "workspace: { path: work, hide: [src/key.pem] }");
+    site.write("anywhere.yaml", "workspace: { path: work, hide: ['**/src/key.pem'] }");
     site.write("name.yaml", "workspace: { path: work, hide: [key.pem] }");
     let script =
         "for folder in . ../other src; do cloche run -f ../path.yaml -w $folder -- find . -type f; done
-        cloche create --name dev -f ../path.yaml -w src; cloche run -f ../name.yaml -w src -- ls";
+        cloche create --name dev -f ../path.yaml -w src; cloche run -f ../name.yaml -w src -- ls
+        mkdir lib; cloche run -f ../anywhere.yaml -w lib -- echo ran; cloche run -f ../anywhere.yaml -w src -- ls";
     insta::assert_snapshot!(in_work(&site, script));
 }
 
@@ -281,4 +283,30 @@ fn mistakes_about_a_workspace_have_a_remedy() {
     let script = "cloche run -w file true; cloche run -w none true; cloche create --name dev -w .
         cloche diff dev && cloche apply dev; echo status $?; cloche cp file dev:/tmp; cloche cp file dev:/tmp/; cloche rm --force dev";
     insta::assert_snapshot!(in_work(&site, script));
+}
+
+#[test]
+fn the_users_own_settings_are_not_written_through_a_link_into_the_workspace() {
+    let site = Site::new("unused.test");
+    site.write("work/cloche/policy.yaml", "network: { deny: [a.test] }\n");
+    site.write("work/gitconfig", "[core]\nhooksPath = ~/linked/hooks\n");
+    site.write("work/hooks/pre-commit", "");
+    site.write("plant.sh", "mkdir -p cloche/agents; for file in $*; do echo planted >>$file; done");
+    let script = "export HOME=${PWD%/*}/home; mkdir -p $HOME $XDG_CONFIG_HOME
+        ln -s $PWD $HOME/linked; ln -s $PWD/gitconfig $HOME/.gitconfig
+        plant() { folder=$1; shift; cloche run -w $folder -v ../plant.sh:/plant.sh -- sh /plant.sh $* 2>/dev/null; }
+        plant .:rw gitconfig hooks/pre-commit live; ln -s $PWD/cloche $XDG_CONFIG_HOME/cloche
+        plant . gitconfig hooks/* hooks/new cloche/policy.yaml cloche/agents/claude.yaml copied
+        cloche apply 2>/dev/null; grep -rl planted . | sort";
+    assert_eq!(in_work(&site, script), "./copied\n./live\n");
+}
+
+#[test]
+fn no_log_of_gits_keeps_a_login() {
+    let site = Site::new("unused.test");
+    for name in ["FETCH_HEAD", "logs/HEAD", "logs/refs/heads/main"] {
+        site.write(&format!("work/.git/{name}"), "of https://me:hunter2@git.test/r?k=hunter2\n");
+    }
+    let script = "git init -q; mkdir .git/logs/objects; cloche run -w . -- grep -rh git.test .git";
+    assert_eq!(in_work(&site, script), "of https://git.test/r\n".repeat(3));
 }

@@ -269,7 +269,8 @@ impl SandboxBuilder {
             return Ok((settings, None));
         };
         let images = Images { network: task.network.clone(), observer: task.observer.clone() };
-        let mut image = blocking(move || images.get(&source)).await??;
+        let reach = settings.reach.clone();
+        let mut image = blocking(move || images.get(&source, &reach)).await??;
         for step in &task.setup {
             image = step.apply(image, &task, &settings.spec).await?;
         }

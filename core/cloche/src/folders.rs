@@ -1,6 +1,6 @@
 //! The host's folders, as settings.
 
-use std::path::{PathBuf, is_separator};
+use std::path::{Path, PathBuf, is_separator};
 
 use cloche_platform::paths::{split_at_colons, starts_with_drive};
 use cloche_workspace::{Request, real_path};
@@ -172,7 +172,7 @@ impl Workspace {
         let is_anchored = |pattern: &&String| {
             !pattern.starts_with('!') && pattern.trim_start_matches("**/").trim_end_matches('/').contains('/')
         };
-        let own = self.hide.iter().find(is_anchored).map(|pattern| (self.path.clone(), pattern.clone()));
+        let own = self.hide.iter().filter(is_anchored).map(|pattern| (self.path.clone(), pattern.clone()));
         self.anchors.iter().cloned().chain(own)
     }
 
@@ -186,7 +186,7 @@ impl Workspace {
         }
         for (earlier, pattern) in self.anchors.iter().map(|(earlier, pattern)| (real_path(earlier), pattern))
         {
-            if earlier != root && (earlier.starts_with(&root) || root.starts_with(&earlier)) {
+            if is_lost(pattern, &earlier, &root) {
                 return Err(invalid(
                     format!(
                         "{} is hidden from {}, and would not be from {}",
@@ -227,4 +227,17 @@ pub(crate) fn from_home(path: &str) -> PathBuf {
         (Ok(rest), Some(home)) => home.components().chain(rest.components()).collect(),
         _ => path.into(),
     }
+}
+
+/// Whether a pattern with a folder in it could miss, from `root`, a file that it hid from `earlier`.
+fn is_lost(pattern: &str, earlier: &Path, root: &Path) -> bool {
+    let (below, floating) = (root.strip_prefix(earlier), pattern.strip_prefix("**/"));
+    let Some((folders, _)) = floating.and_then(|rest| rest.trim_end_matches('/').rsplit_once('/')) else {
+        return earlier != root && (below.is_ok() || earlier.starts_with(root));
+    };
+    let is_plain = folders.is_ascii() && !folders.contains(['*', '?', '[', '{', '\\']);
+    let may_be_its = |name: &std::ffi::OsStr| {
+        !is_plain || folders.split('/').any(|folder| name.eq_ignore_ascii_case(folder))
+    };
+    below.is_ok_and(|below| below.iter().any(may_be_its))
 }

@@ -11,6 +11,7 @@ pub use cloche_image::{ImageInfo, Progress};
 use tempfile::NamedTempFile;
 
 use crate::network::Network;
+use crate::programs::Reach;
 use crate::proxy::{self, ProxyUrl};
 use crate::{Error, Result, home, invalid};
 
@@ -96,8 +97,10 @@ impl Images {
         Ok(gone.map(|image| image.size).chain(abandoned).sum::<u64>() + store.prune()?)
     }
 
-    pub(crate) fn get(&self, source: &str) -> Result<Chosen> {
-        let image = store()?.get(source, &self.options()?)?;
+    /// A pull may run a login's helper, which must not be one that a guest wrote.
+    pub(crate) fn get(&self, source: &str, reach: &Reach) -> Result<Chosen> {
+        let store = store()?.with_variables(reach.environment().into_iter().collect());
+        let image = store.get(source, &self.options()?)?;
         Ok(Chosen { config: image.config().clone(), files: image.into() })
     }
 

@@ -1,5 +1,6 @@
 //! What git keeps where. A folder may have been written by an earlier guest, so none of it is trusted.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,8 @@ use crate::names::is_one_of;
 use crate::request::{links_to, real_path};
 
 pub const READ_LIMIT: u64 = 1 << 20;
+/// Large, or named by branches: a branch may be called `config`.
+const STORAGE: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 
 /// Where a work tree's repository is. The paths hold no link.
 pub struct Repository {
@@ -60,9 +63,15 @@ pub fn is_inside(path: &Path) -> bool {
 
 /// A `.git` folder, a submodule's or a worktree's within it, or a bare repository or a worktree's within that.
 pub fn is_repository(folder: &Path) -> bool {
-    let has_head = || folder.join("HEAD").exists();
-    let is_gits_own = || is_named(folder, &["modules", "worktrees"]) || is_storage(folder);
-    is_named(folder, &[".git"]) || is_whole(folder) || (is_inside(folder) && has_head() && !is_gits_own())
+    // A `HEAD` is sign enough, but where git keeps other things of that name.
+    let is_plain = is_inside(folder)
+        && !is_named(folder, &["modules", "worktrees"])
+        && !below_dot_git(folder).any(|name| is_one_of(name, &STORAGE));
+    is_named(folder, &[".git"]) || is_whole(folder) || (is_plain && folder.join("HEAD").exists())
+}
+
+fn below_dot_git(path: &Path) -> impl Iterator<Item = &OsStr> {
+    path.iter().skip_while(|name| !is_one_of(name, &[".git"]))
 }
 
 /// Whether git would open it, whatever it is called: a submodule may have any name.
@@ -87,7 +96,8 @@ pub fn holds_settings(file: &Path) -> bool {
 }
 
 pub fn is_log(file: &Path) -> bool {
-    file.ancestors().any(|folder| is_named(folder, &["logs"]) && is_storage(folder))
+    (is_named(file, &["FETCH_HEAD"]) && file.parent().is_some_and(is_repository))
+        || file.ancestors().any(|folder| is_named(folder, &["logs"]) && is_storage(folder))
 }
 
 /// Whether git would accept a `HEAD` that begins so.
@@ -95,14 +105,18 @@ pub fn is_head(start: &[u8]) -> bool {
     start.starts_with(b"ref:") || start.get(..40).is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
 }
 
-/// Large, and named by branches: a branch may be called `config`.
-pub fn is_storage(folder: &Path) -> bool {
-    is_named(folder, &["objects", "refs", "logs", "lfs"])
-        && folder.parent().is_some_and(is_repository)
-        && !is_whole(folder)
+fn is_storage(folder: &Path) -> bool {
+    is_named(folder, &STORAGE) && folder.parent().is_some_and(is_repository)
+}
+
+/// Whether a search may pass over it. Among submodules and worktrees it may not: they can have these
+/// names too, and an earlier guest can have made the folder above one look like a repository.
+pub fn holds_no_repository(folder: &Path) -> bool {
+    is_storage(folder) && !below_dot_git(folder).any(|name| is_one_of(name, &["modules", "worktrees"]))
 }
 
 /// What the settings of a `.git`, or of a bare repository, send git to: `core.hooksPath`, and included files.
+/// The user's and the machine's settings count too, even if there is no such repository.
 pub fn named_by_settings(repository: &Path) -> Result<Vec<PathBuf>, Unread> {
     let work_tree = repository.parent().filter(|_| is_named(repository, &[".git"]));
     let own = pointed_to(repository).unwrap_or_else(|| repository.into());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::path::{Path, PathBuf};
 
-use cloche_platform::machine::from_guest_bytes;
+use cloche_platform::machine::{from_guest_bytes, home_of};
 
 use crate::git::{READ_LIMIT, read_bytes};
 use crate::request::real_path;
@@ -28,7 +28,7 @@ pub fn values(file: &Path, name: &str) -> Vec<PathBuf> {
     settings.iter().filter(|it| it.name == name).map(|it| from_guest_bytes(&it.value).into()).collect()
 }
 
-/// The hook folders and included files that these files name, or the user's and the machine's do.
+/// The user's and the machine's settings, and the hook folders and included files that they or `files` name.
 /// Hooks are run in `hooks_base`.
 pub fn named_by(files: [PathBuf; 2], hooks_base: &Path) -> Result<BTreeSet<PathBuf>, Unread> {
     let home = std::env::home_dir().unwrap_or_default();
@@ -44,7 +44,7 @@ pub fn named_by(files: [PathBuf; 2], hooks_base: &Path) -> Result<BTreeSet<PathB
         }
         for Setting { name, value } in parse(&read_bytes(&file).unwrap_or_default()) {
             let path = PathBuf::from(from_guest_bytes(&value));
-            let from = |base: &Path| path.strip_prefix("~").map_or(base.join(&path), |rest| home.join(rest));
+            let from = |base: &Path| expanded(&path, base, &home);
             match name.as_str() {
                 "core.hookspath" => drop(named.insert(from(hooks_base))),
                 "include.path" | "includeif.path" => {
@@ -58,7 +58,18 @@ pub fn named_by(files: [PathBuf; 2], hooks_base: &Path) -> Result<BTreeSet<PathB
             }
         }
     }
+    named.extend(shared_files(&home));
     Ok(named)
+}
+
+/// A path that begins with `~` or `~USER` is in a home folder.
+fn expanded(path: &Path, base: &Path, home: &Path) -> PathBuf {
+    let mut names = path.iter();
+    let home = match names.next().and_then(|first| first.to_str()?.strip_prefix('~')) {
+        Some("") => Some(home.into()),
+        user => user.and_then(home_of),
+    };
+    home.map_or_else(|| base.join(path), |home| home.join(names))
 }
 
 /// Also those that a variable replaces, as git may be run without it.
@@ -173,6 +184,16 @@ mod tests {
         };
         let settings = String::from_utf8(listed.stdout).unwrap().split('\0').filter_map(setting).collect();
         listed.status.success().then_some(settings)
+    }
+
+    #[test]
+    fn a_home_folder_is_found_as_git_finds_it() {
+        for path in ["~/a", "~root/a", "a/~"] {
+            let mut git = std::process::Command::new("git");
+            git.env("HOME", "/home").args(["-c", &format!("a.b={path}"), "config", "--type=path", "a.b"]);
+            let found = String::from_utf8(git.output().unwrap().stdout).unwrap();
+            assert_eq!(expanded(path.as_ref(), "".as_ref(), "/home".as_ref()), Path::new(found.trim_end()));
+        }
     }
 
     proptest! {

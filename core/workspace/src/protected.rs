@@ -97,7 +97,9 @@ impl Survey {
     fn of(mut self, writable: &[PathBuf], policy: &[PathBuf]) -> Self {
         // A repository's hooks may be in a folder of it that is given alone.
         let above: BTreeSet<_> = writable.iter().flat_map(|root| root.ancestors().skip(1)).collect();
-        for dot_git in above.iter().map(|folder| folder.join(".git")).filter(|path| path.exists()) {
+        let above = above.iter().map(|folder| folder.join(".git")).filter(|path| path.exists());
+        // With no repository there, the user's own settings may still lead into the folder.
+        for dot_git in above.chain(writable.iter().map(|root| root.join(".git"))) {
             self.follow_settings(&dot_git, writable);
         }
         writable.iter().for_each(|root| self.search(root, writable));
@@ -156,7 +158,7 @@ impl Survey {
             if is_protected {
                 self.protect(path.into(), writable);
             }
-            if is_folder && ((is_protected && entry.depth() > 0) || git::is_storage(path)) {
+            if is_folder && ((is_protected && entry.depth() > 0) || git::holds_no_repository(path)) {
                 walk.skip_current_dir();
             }
         }

@@ -80,10 +80,11 @@ fn hooks_are_found_however_they_are_written_and_from_whichever_part_is_given() {
 
 #[test]
 fn a_submodule_is_protected_whatever_it_is_called() {
-    for name in ["modules", "deps/modules", "worktrees", "deps/logs", "objects"] {
+    for name in ["modules", "deps/modules", "worktrees", "deps/logs", "objects", "lfs/x", "deps/logs/x"] {
         let parts = ["HEAD", "config", "hooks/x", "objects/x", "refs/x"]
             .map(|it| format!(".git/modules/{name}/{it}"));
-        let root = tree(&format!(".git/HEAD .git/modules/deps/HEAD {}", parts.join(" ")));
+        let planted = ["HEAD", "objects/x", "refs/x", "deps/HEAD"].map(|it| format!(".git/modules/{it}"));
+        let root = tree(&format!(".git/HEAD {} {}", planted.join(" "), parts.join(" ")));
         assert_eq!(protected(&root, &["."]), format!(".git/modules/{name}/config .git/modules/{name}/hooks"));
     }
 }

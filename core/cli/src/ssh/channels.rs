@@ -20,6 +20,8 @@ done
 echo 'cloche: the image has no sftp-server; install it, or use `scp -O` or `cloche cp`' >&2; exit 127"#;
 /// Past this many pieces of input that the guest has not taken, each waits a little longer.
 const INPUT_AHEAD: usize = 128;
+/// With this many, of at most 32 KiB each, the whole connection waits.
+const INPUT_LIMIT: usize = 4096;
 
 pub async fn session(login: Login, mut channel: Channel<Msg>) {
     let mut terminal = None;
@@ -75,21 +77,18 @@ async fn carry(mut process: Process, channel: Channel<Msg>) {
 
 async fn carry_with(mut process: Process, mut stdin: Option<cloche::Stdin>, channel: Channel<Msg>) {
     let ((mut requests, replies), control) = (channel.split(), process.control());
-    let (queue, mut queued) = mpsc::channel(1 << 20);
+    let (queue, mut queued) = mpsc::channel(INPUT_LIMIT);
     // To stop reading would hold up every channel, and this one's own output, on which the command may wait.
     let listen = async {
         while let Some(request) = requests.wait().await {
             match request {
-                ChannelMsg::Data { data } => drop(queue.send(Some(data)).await),
-                ChannelMsg::Eof => drop(queue.send(None).await),
+                ChannelMsg::Data { data } => enqueue(&queue, Some(data)).await,
+                ChannelMsg::Eof => enqueue(&queue, None).await,
                 ChannelMsg::WindowChange { col_width, row_height, .. } => {
                     control.resize(size(row_height, col_width))
                 }
                 ChannelMsg::Close => return,
                 _ => {}
-            }
-            if let late @ 1.. = (queue.max_capacity() - queue.capacity()).saturating_sub(INPUT_AHEAD) {
-                tokio::time::sleep(Duration::from_micros(100 * late as u64)).await;
             }
         }
     };
@@ -119,6 +118,13 @@ async fn carry_with(mut process: Process, mut stdin: Option<cloche::Stdin>, chan
     }
 }
 
+async fn enqueue<T>(queue: &mpsc::Sender<T>, piece: T) {
+    let _ = queue.send(piece).await;
+    if let late @ 1.. = (queue.max_capacity() - queue.capacity()).saturating_sub(INPUT_AHEAD) {
+        tokio::time::sleep(Duration::from_micros(100 * late as u64)).await;
+    }
+}
+
 async fn finish(replies: &ChannelWriteHalf<Msg>, ending: Result<u8, Error>) {
     if let Err(error) = &ending {
         let _ = replies.extended_data_bytes(1, format!("cloche: {error}\r\n")).await;
@@ -136,4 +142,27 @@ fn size(rows: u32, columns: u32) -> TerminalSize {
         .zip(u16::try_from(columns).ok())
         .filter(|(rows, columns)| *rows > 0 && *columns > 0);
     given.map(|(rows, columns)| TerminalSize { rows, columns }).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn unread_input_slows_the_client_and_then_stops_it() {
+        let (queue, mut queued) = mpsc::channel(INPUT_LIMIT);
+        let send_for = async |seconds| {
+            let endless = async {
+                loop {
+                    enqueue(&queue, ()).await;
+                }
+            };
+            let _ = tokio::time::timeout(Duration::from_secs(seconds), endless).await;
+            INPUT_LIMIT - queue.capacity()
+        };
+        assert!((INPUT_AHEAD..INPUT_LIMIT / 4).contains(&send_for(10).await));
+        assert_eq!(send_for(86_400).await, INPUT_LIMIT);
+        queued.recv().await;
+        assert_eq!(send_for(1).await, INPUT_LIMIT);
+    }
 }

@@ -126,7 +126,10 @@ fn renewal(
         })?,
     };
     let named = arguments.iter().map(|argument| folder.join(argument)).filter(|path| path.is_file());
-    if let Some(path) = std::iter::once(program.clone()).chain(named).find(|path| reach.can_write(path)) {
+    let within = || arguments.iter().find(|argument| reach.is_led_to_by(argument)).map(PathBuf::from);
+    if let Some(path) =
+        std::iter::once(program.clone()).chain(named).find(|path| reach.can_write(path)).or_else(within)
+    {
         return Err(refused(
             format!("uses {}, which the guest can write to", quoted(path)),
             "keep it outside the writable folders",

@@ -216,14 +216,17 @@ impl SandboxBuilder {
         let requests: Vec<_> = live.map(Workspace::request).chain(mounts).collect();
         let hidden =
             cloche_platform::files::data_folder().into_iter().chain(self.secret_files().cloned()).collect();
-        let own = OwnFiles {
+        let mut own = OwnFiles {
             hidden,
             volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
             inputs: self.network.upstream_cas.iter().chain(&self.receipt).cloned().collect(),
             policy: self.policy_file.clone(),
             log: self.log.clone(),
         };
-        Ok((cloche_workspace::plan(&requests, &own)?, volumes, own))
+        let plan = cloche_workspace::plan(&requests, &own)?;
+        // `apply` must not write these either. A live folder that holds them is refused.
+        own.inputs.extend(MachinePolicy::path().into_iter().chain(crate::agents::places()));
+        Ok((plan, volumes, own))
     }
 
     #[doc(hidden)]

@@ -120,7 +120,8 @@ impl SetupStep {
                         .with_console(error.console().unwrap_or_default().into())
                 })?;
         }
-        let Chosen { files, config } = blocking(move || Images::default().get(&name)).await??;
+        let Chosen { files, config } =
+            blocking(move || Images::default().get(&name, &Default::default())).await??;
         Ok(Chosen { files, config: Config { passwd: config.passwd, group: config.group, ..base.config } })
     }
 

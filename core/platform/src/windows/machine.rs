@@ -76,6 +76,11 @@ pub fn random_bytes<const N: usize>() -> io::Result<[u8; N]> {
     checked(unsafe { ProcessPrng(bytes.as_mut_ptr(), N) }).map(|()| bytes)
 }
 
+/// Windows has no `~USER`.
+pub fn home_of(_: &str) -> Option<PathBuf> {
+    None
+}
+
 pub fn is_program(path: &Path) -> bool {
     path.is_file()
         && path
