@@ -14,6 +14,8 @@ use crate::request::{links_to, real_path};
 pub const READ_LIMIT: u64 = 1 << 20;
 /// Large, or named by branches: a branch may be called `config`.
 const STORAGE: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+/// Where a repository keeps others.
+const NESTING: [&str; 2] = ["modules", "worktrees"];
 
 /// Where a work tree's repository is. The paths hold no link.
 pub struct Repository {
@@ -64,9 +66,10 @@ pub fn is_inside(path: &Path) -> bool {
 /// A `.git` folder, a submodule's or a worktree's within it, or a bare repository or a worktree's within that.
 pub fn is_repository(folder: &Path) -> bool {
     // A `HEAD` is sign enough, but where git keeps other things of that name.
+    let mut steps = below_dot_git(folder).zip(below_dot_git(folder).skip(1));
     let is_plain = is_inside(folder)
-        && !is_named(folder, &["modules", "worktrees"])
-        && !below_dot_git(folder).any(|name| is_one_of(name, &STORAGE));
+        && !is_named(folder, &NESTING)
+        && !steps.any(|(parent, name)| is_one_of(name, &STORAGE) && !is_one_of(parent, &NESTING));
     is_named(folder, &[".git"]) || is_whole(folder) || (is_plain && folder.join("HEAD").exists())
 }
 
@@ -112,7 +115,7 @@ fn is_storage(folder: &Path) -> bool {
 /// Whether a search may pass over it. Among submodules and worktrees it may not: they can have these
 /// names too, and an earlier guest can have made the folder above one look like a repository.
 pub fn holds_no_repository(folder: &Path) -> bool {
-    is_storage(folder) && !below_dot_git(folder).any(|name| is_one_of(name, &["modules", "worktrees"]))
+    is_storage(folder) && !below_dot_git(folder).any(|name| is_one_of(name, &NESTING))
 }
 
 /// What the settings of a `.git`, or of a bare repository, send git to: `core.hooksPath`, and included files.
