@@ -258,6 +258,20 @@ fn nested_wildcards_are_compared_exactly() {
 }
 
 #[test]
+fn an_address_deny_on_some_ports_hides_no_other_port_of_a_name() {
+    for (old, new) in [
+        ("b.test", "host.internal:5431-5432|!127.0.0.1:5431"),
+        ("", "a.test:*|a.test=8.8.8.8|!8.8.8.8:1-1024"),
+        ("a.test:*|!8.8.8.0/24:22", "a.test:*"),
+    ] {
+        assert_ne!(compare(&listed(old), &listed(new), &OWN), [], "{old} to {new}");
+    }
+    let lines = "a.test:22-100|a.test:*|host.internal:22-23|a.test=8.8.8.8|\
+        !127.0.0.1:22|!8.8.8.0/24:22|!8.8.8.8:1-22|!8.8.8.8:100";
+    assert_eq!(agrees_with_brute_force(words(lines).prop_map(String::from), &world_of_hosts(), 300), 0);
+}
+
+#[test]
 fn a_difference_that_only_decoding_shows_is_found() {
     let line =
         (words("||!"), words("a@b|a%40b|a%2540b|*")).prop_map(|(deny, path)| format!("{deny}a.test/{path}"));

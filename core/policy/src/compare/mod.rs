@@ -13,6 +13,7 @@ mod shadows;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 pub use excess::{Example, Excess, Proviso};
 pub use shadows::Shadow;
@@ -32,6 +33,8 @@ struct Comparison<'a> {
     addresses: &'a [IpAddr],
     /// Whether the old policy denies an address that the new one may not.
     lifts_an_address: bool,
+    /// Those of the address denies, which hold for every name that may lead there.
+    denied_ports: HashSet<RangeInclusive<u16>>,
     /// The plainest for each new rule, by where that is in memory, which is the list's order.
     found: BTreeMap<*const Rule, Excess>,
     /// The sets of rules whose requests have been compared.
@@ -72,8 +75,20 @@ fn compare_rules(old: &Policy, new: &Policy, own: &[IpAddr]) -> Vec<Excess> {
     let lifts_an_address =
         old.denies().any(|rule| rule.network().is_some() && !kept.contains(&rule.meaning()));
     let (found, searched, leads, steps) = Default::default();
-    let mut comparison =
-        Comparison { old, new, own, addresses: &addresses, lifts_an_address, found, searched, leads, steps };
+    let of_addresses = old.denies().chain(new.denies()).filter(|rule| rule.network().is_some());
+    let denied_ports = of_addresses.filter_map(|rule| rule.ports.clone()).collect();
+    let mut comparison = Comparison {
+        old,
+        new,
+        own,
+        addresses: &addresses,
+        lifts_an_address,
+        denied_ports,
+        found,
+        searched,
+        leads,
+        steps,
+    };
 
     let undecided = |host: Host, proviso| {
         let rule = new.allow.iter().find(|rule| rule.names(&host)).unwrap_or(first).clone();
@@ -94,7 +109,8 @@ impl Comparison<'_> {
     /// Whether it got to the end.
     fn try_host(&mut self, host: &Host) -> bool {
         let lists = [self.new, self.old].into_iter().flat_map(Policy::lists);
-        for port in samples::ports(lists.flat_map(|rules| rules.ports_of(host))) {
+        let denied = matches!(host, Host::Name(_)).then_some(&self.denied_ports).into_iter().flatten();
+        for port in samples::ports(lists.flat_map(|rules| rules.ports_of(host)).chain(denied.cloned())) {
             self.steps += PLACE_STEPS;
             self.try_port(host, port);
             if self.steps > STEP_LIMIT {
