@@ -85,6 +85,11 @@ async fn tokens_are_issued_used_refreshed_and_stored_and_the_guest_sees_none() {
     assert!(echo.contains("refresh_token=cloche_") && !echo.contains(ISSUED), "{echo}");
     assert_eq!(grants(&provider.auth.path("")), 4);
 
+    sandbox.remove_secret("ISSUED").await.unwrap();
+    assert_eq!(statuses(&sandbox, USE).await, "403");
+    sandbox.add_secret(Secret::from_oauth("ISSUED", ENDPOINT).host("api.test")).await.unwrap();
+    provider.expect_newest_token_from(&sandbox).await;
+
     let later = provider.beside(&sandbox).await;
     drop(sandbox);
     provider.expect_newest_token_from(&later).await;

@@ -102,6 +102,19 @@ fn a_proxy_that_tunnels_only_https_still_carries_http_and_its_refusal_is_told() 
 }
 
 #[test]
+fn an_address_that_is_dialled_directly_takes_no_other_round_the_proxy() {
+    let (dead, api) = (Site::new("dead.test"), Server::start("api.test", 443));
+    let (proxy, resolve) =
+        (format!("--proxy=http://{}:3128", dead.ip), format!("--resolve=api.test={}", dead.ip));
+    let flags = flags(&api, &[&proxy, &resolve, "--allow=api.test"]);
+    let excepting = |site: &Site| {
+        outcome(run(&flags, "curl -s https://api.test/").env("NO_PROXY", site.ip.to_string()).output()).1
+    };
+    assert_ne!(excepting(&dead), "ok\n");
+    assert_eq!((excepting(&api), api.received().len()), ("ok\n".into(), 1));
+}
+
+#[test]
 fn a_name_that_only_the_proxy_can_look_up_is_given_to_it_unless_an_address_is_denied() {
     let (proxy, api) = (Site::new("proxy.test"), Server::start("outside.test", 443));
     let _tinyproxy = tinyproxy(&proxy, "");
@@ -114,6 +127,7 @@ fn a_name_that_only_the_proxy_can_look_up_is_given_to_it_unless_an_address_is_de
         ask(&["--deny=10.0.0.0/8"], &url).1.contains("only the proxy knows its address")
             && requests(&proxy).is_empty()
     );
+    assert!(ask(&[], &format!("socks5://{url}")).2.contains("this machine cannot look it up"));
     assert!(ask(&[], &url).2.contains("the proxy looks up the names that `*.test` allows"));
     assert_eq!(requests(&proxy), ["CONNECT outside.test:443"]);
 

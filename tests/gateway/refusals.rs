@@ -92,6 +92,8 @@ async fn a_request_with_conflicting_lengths_reaches_nobody() {
         "Content-Length: 4\nContent-Length: 5",
         "Content-Length: +5",
         "Transfer-Encoding: gzip, chunked",
+        "Transfer-Encoding: ,chunked",
+        "Transfer-Encoding:\nTransfer-Encoding: chunked",
         "Transfer-Encoding: chunked\nTransfer-Encoding: identity",
         "Transfer-Encoding : chunked",
     ] {

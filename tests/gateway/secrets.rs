@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cloche::{Mount, Place, Placeholder, PolicyFile, Reason, Sandbox, Secret};
-use cloche_tests::{Server, TOKEN, sh};
+use cloche_tests::{Server, TOKEN, outcome, run, sh};
 
 use crate::{boot, reasons, statuses};
 
@@ -52,6 +52,38 @@ async fn each_place_gets_the_value_in_its_own_syntax_and_every_echo_is_masked() 
         statuses(&sandbox, "-d $(yes $TOKEN | head -n 257 | tr -d '\\n') https://api.test/").await,
         "403"
     );
+}
+
+#[tokio::test]
+async fn a_body_that_a_rule_has_read_keeps_its_length_when_a_value_is_put_in() {
+    let server = Server::start("api.test", 443);
+    let secret = Secret::new("TOKEN", "marigold").host("api.test").places([Place::Body]);
+    let builder = server.known_to(Sandbox::builder()).allow("{rule: api.test/graphql, graphql: {}}");
+    let sandbox = boot(builder.secret(secret)).await;
+    let post = r#"--json "{\"query\":\"{a}#$TOKEN\"}" https://api.test/graphql"#;
+    assert_eq!(statuses(&sandbox, post).await, "200");
+    let request = server.received().pop().unwrap();
+    assert!(request.body == r#"{"query":"{a}#marigold"}"# && request.headers.contains("content-length: 24"));
+}
+
+#[test]
+fn the_guest_has_no_say_in_which_cas_are_trusted() {
+    let server = Server::start("api.test", 443);
+    let (bundle, work) = (server.write("work/cas/all.pem", "trusted\n"), server.path("work"));
+    for (variable, value) in
+        [("SSL_CERT_FILE", "work/cas/all.pem"), ("SSL_CERT_DIR", "/etc/ssl/certs:work/cas")]
+    {
+        let cloche = |mode: &str| {
+            let mut command =
+                run(&[format!("--workspace={}{mode}", work.display())], "echo added >>cas/all.pem");
+            outcome(command.current_dir(server.path("")).env(variable, value).output())
+        };
+        let (code, _, stderr) = cloche(":rw");
+        assert!(code == 125 && stderr.contains(&format!("the CAs that {variable} names")), "{stderr}");
+        let (code, _, stderr) = cloche("");
+        assert!(code == 0 && stderr.contains("0 changes pending, 1 left out"), "{stderr}");
+    }
+    assert_eq!(std::fs::read_to_string(bundle).unwrap(), "trusted\n");
 }
 
 #[tokio::test]

@@ -257,8 +257,9 @@ for port in range(1000, {1000 + count}): socket.socket().connect_ex((address, po
     assert [receipt(10_000), receipt(10_001)] == [(10_000, True), (10_000, False)]
 
 
-def test_requests_in_flight():
-    # Each request waits for its body. The 257th of a connection gets REFUSED_STREAM.
+@pytest.mark.parametrize("rules", [[f"--allow={GRAPHQL}"], ["--allow=GET api.test/", "--ask"]])
+def test_requests_in_flight(rules):
+    # Each request waits, for its body or for an answer. The 257th of a connection gets REFUSED_STREAM.
     script = r"""
 import socket, ssl
 def frame(kind, flags, stream, data=b''):
@@ -287,6 +288,6 @@ print(first_refusal(1)[1].decode())
             target=lambda: links.extend(server.accept() for _ in range(17)), daemon=True
         )
         accept.start()
-        flags = "--resolve=api.test=127.0.0.1", "--upstream-ca=ca.pem", f"--allow={GRAPHQL}"
+        flags = "--resolve=api.test=127.0.0.1", "--upstream-ca=ca.pem", *rules
         streams, text = python(script, *flags).stdout.split("\n", 1)
     assert streams == str({(256, b"\0\0\0\7")}) and "4096 requests at once" in text

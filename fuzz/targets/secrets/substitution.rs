@@ -19,7 +19,14 @@ pub fn check_body(rig: &Rig, text: &[u8], cuts: &[u8]) {
     let text = replaced(text, "$P", &rig.placeholder);
     let uses = memchr::memmem::find_iter(&text, &rig.placeholder).count();
     let sent = sent_body(rig, "text/plain", &text, cuts);
-    assert_eq!(sent, (uses <= BODY_USES).then(|| replaced(&text, &rig.placeholder, &rig.value)));
+    assert_eq!(
+        sent,
+        (uses <= BODY_USES && !opens_an_escape(rig, &text)).then(|| replaced(
+            &text,
+            &rig.placeholder,
+            &rig.value
+        ))
+    );
 
     // The last digit of a control's escape could begin a placeholder.
     let text = String::from_utf8_lossy(&text).replace(char::is_control, "");
@@ -52,7 +59,8 @@ pub fn check_head(rig: &Rig, text: &[u8], _: &[u8]) {
     let count = |text: &[u8]| memchr::memmem::find_iter(text, &rig.placeholder).count();
     let uses = 2 * count(header) + count(path.as_bytes()) + count(query.as_bytes());
     let outcome = secrets.reveal_in_head(&mut sent, bound(rig));
-    assert_eq!(outcome.is_ok(), uses <= HEAD_USES);
+    let is_open = [header, path.as_bytes(), query.as_bytes()].iter().any(|text| opens_an_escape(rig, text));
+    assert_eq!(outcome.is_ok(), uses <= HEAD_USES && !is_open);
     if outcome.is_err() {
         return;
     }
@@ -67,7 +75,15 @@ pub fn check_head(rig: &Rig, text: &[u8], _: &[u8]) {
     }
 }
 
-/// `None` if it has too many placeholders.
+fn opens_an_escape(rig: &Rig, text: &[u8]) -> bool {
+    memchr::memmem::find_iter(text, &rig.placeholder).any(|start| {
+        let shape = |byte: &u8| if byte.is_ascii_hexdigit() { '0' } else { char::from(*byte) };
+        let before: String = text[start.saturating_sub(5)..start].iter().map(shape).collect();
+        ["%", "%0", r"\", r"\u", r"\u0", r"\u00", r"\u000"].iter().any(|open| before.ends_with(open))
+    })
+}
+
+/// `None` if it is refused.
 fn sent_body(rig: &Rig, kind: &str, body: &[u8], cuts: &[u8]) -> Option<Vec<u8>> {
     let (head, ()) = Request::post("/").header(CONTENT_TYPE, kind).body(()).unwrap().into_parts();
     let replacer = secrets_of(&rig.gateway).reveal_in_body(&head, None, bound(rig), &mut Revealed::default());
@@ -76,7 +92,7 @@ fn sent_body(rig: &Rig, kind: &str, body: &[u8], cuts: &[u8]) -> Option<Vec<u8>>
         sent.extend_from_slice(&replacer.push(Bytes::copy_from_slice(piece)));
     }
     sent.extend_from_slice(&replacer.finish_with(Bytes::new()));
-    replacer.check_allowance().ok().map(|()| sent)
+    replacer.check().ok().map(|()| sent)
 }
 
 fn bound(rig: &Rig) -> Destination<'_> {

@@ -51,7 +51,11 @@ pub fn keeping(body: Body, kept: impl Send + 'static) -> Body {
 
 /// The body is not touched until `gate` has resolved.
 pub fn gated(body: Body, gate: impl Future<Output = ()> + Send + 'static) -> Body {
-    boxed(Resumed { gate: Some(Box::pin(gate)), frames: VecDeque::new(), rest: Some(body) })
+    boxed(Resumed { gate: Some(Box::pin(gate)), frames: VecDeque::new(), rest: Some(body), length: None })
+}
+
+pub fn of_length(body: Body, length: Option<u64>) -> Body {
+    boxed(Resumed { gate: None, frames: VecDeque::new(), rest: Some(body), length })
 }
 
 /// If nobody wants the rest of the body, it is still read for a while. An HTTP/2 client whose upload
@@ -101,7 +105,7 @@ impl Gathered {
         let data =
             (!self.data.is_empty()).then(|| Frame::data(Bytes::from_owner(Held(self.data, self.room))));
         let frames = data.into_iter().chain(self.trailers.map(Frame::trailers)).collect();
-        boxed(Resumed { gate: None, frames, rest: self.rest })
+        boxed(Resumed { gate: None, frames, rest: self.rest, length: None })
     }
 }
 
@@ -109,6 +113,8 @@ struct Resumed {
     gate: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     frames: VecDeque<Frame<Bytes>>,
     rest: Option<Body>,
+    /// Until it is first read.
+    length: Option<u64>,
 }
 
 impl hyper::body::Body for Resumed {
@@ -123,6 +129,7 @@ impl hyper::body::Body for Resumed {
             ready!(gate.as_mut().poll(context));
             self.gate = None;
         }
+        self.length = None;
         match (self.frames.pop_front(), &mut self.rest) {
             (None, Some(rest)) => Pin::new(rest).poll_frame(context),
             (frame, _) => Poll::Ready(frame.map(Ok)),
@@ -134,7 +141,8 @@ impl hyper::body::Body for Resumed {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.rest.as_ref().filter(|_| self.frames.is_empty()).map(Body::size_hint).unwrap_or_default()
+        let of_rest = || self.rest.as_ref().filter(|_| self.frames.is_empty()).map(Body::size_hint);
+        self.length.map(SizeHint::with_exact).or_else(of_rest).unwrap_or_default()
     }
 }
 

@@ -90,6 +90,11 @@ impl Link {
             Err(denial) if denial.reason != Reason::NoMatchingRule => Vec::new(),
             _ => visit.state().policy.protocols(host, port, &asked),
         };
+        // One that waits for an answer holds its body meanwhile, so it counts.
+        let place = gateway.budget.exchanges.clone().try_acquire_owned();
+        let place = place.map_err(|_| {
+            visit.denial(Reason::LimitReached, format_args!("{EXCHANGE_LIMIT} requests at once"))
+        })?;
         // What a protocol rule covers is not asked about: an answer would lift that rule.
         let view = match &by_head {
             Err(denial) if protocols.is_empty() => {
@@ -101,10 +106,6 @@ impl Link {
         if protocols.is_empty() {
             *permit = by_head.or_else(|_| decide(&asked))?;
         }
-        let place = gateway.budget.exchanges.clone().try_acquire_owned();
-        let place = place.map_err(|_| {
-            visit.denial(Reason::LimitReached, format_args!("{EXCHANGE_LIMIT} requests at once"))
-        })?;
         if !protocols.is_empty() {
             let actions;
             (actions, body) = protocol::read_actions(visit, &protocols, &head, body).await?;
@@ -125,7 +126,7 @@ impl Link {
         let body = metered::charged(visit, permit, facts, &head, body)?;
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| asked.is_websocket());
         let (grant, body) = login::read(self, &mut head, body).await?;
-        let outgoing = Outgoing::read(self, head, body).await?;
+        let outgoing = Outgoing::read(self, head, body, !protocols.is_empty()).await?;
         renew_expired(gateway, host, port).await;
         client.connect(visit).await.map_err(Stop::Unreached)?;
         follow_logins(gateway, host, port);

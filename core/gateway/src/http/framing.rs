@@ -32,9 +32,9 @@ struct Recording {
 impl LastHead {
     /// Fails with what is doubtful about a request's length.
     pub fn check(&self, headers: &HeaderMap) -> Result<(), &'static str> {
-        match &super::tokens(headers, TRANSFER_ENCODING.as_str()).collect::<Vec<_>>()[..] {
+        match headers.get_all(TRANSFER_ENCODING).iter().collect::<Vec<_>>()[..] {
             [] => Ok(()),
-            [only] if only == "chunked" => {
+            [only] if only.as_bytes().eq_ignore_ascii_case(b"chunked") => {
                 let head = lock(&self.0).bytes.to_ascii_lowercase();
                 let has_both = ["\ncontent-length:", "\ntransfer-encoding:"]
                     .iter()

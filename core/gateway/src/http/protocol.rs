@@ -26,7 +26,8 @@ pub async fn read_actions(
     body: Body,
 ) -> Result<(Result<Vec<Action>, Unread>, Body), Stop> {
     let limit = protocols.iter().map(protocols::size_limit).max().unwrap_or(0) as u64;
-    let room = body.size_hint().exact().unwrap_or(limit).min(limit);
+    let length = body.size_hint().exact();
+    let room = length.unwrap_or(limit).min(limit);
     let room = visit.gateway.budget.gathering.clone().acquire_many_owned(room as u32).await;
     let room = room.map_err(|error| Stop::Broken(error.into()))?;
     let gathered = Gathered::read(body, room, Duration::MAX).await.map_err(Stop::Broken)?;
@@ -36,7 +37,7 @@ pub async fn read_actions(
     let body = if gathered.whole() == Some(&[]) && gathered.trailers.is_none() {
         Body::default()
     } else {
-        gathered.into_body()
+        body::of_length(gathered.into_body(), length)
     };
     Ok((actions.unwrap_or(Ok(Vec::new())), body))
 }

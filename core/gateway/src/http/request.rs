@@ -78,8 +78,8 @@ pub fn set_authority(head: &mut Parts, host: &Host, port: u16) -> Result<(), Str
 }
 
 impl Outgoing {
-    /// Takes in the body, if a secret needs all of it.
-    pub async fn read(link: &Link, head: Parts, body: Body) -> Result<Self, Stop> {
+    /// Takes in the body, if a secret needs all of it. `holds_room` says that it has been taken in once already.
+    pub async fn read(link: &Link, head: Parts, body: Body, holds_room: bool) -> Result<Self, Stop> {
         let (state, length) = (link.visit.gateway.state(), body.size_hint().exact());
         let too_large = || {
             link.visit.denial(Reason::LimitReached, "64 MiB in a signed body without x-amz-content-sha256")
@@ -97,10 +97,16 @@ impl Outgoing {
             }),
         };
         let Some(room) = room else { return Ok(Self { head, content: Content::Streamed(body) }) };
-        let room = link.visit.gateway.budget.gathering.clone().acquire_many_owned(room as u32).await;
-        let gathered =
-            Gathered::read(body, room.map_err(|error| Stop::Broken(error.into()))?, Duration::MAX).await;
-        match gathered.map_err(Stop::Broken)? {
+        let memory = link.visit.gateway.budget.gathering.clone();
+        let room = match memory.clone().try_acquire_many_owned(room as u32) {
+            Ok(room) => room,
+            // Those that hold some and wait for more could wait for each other.
+            Err(_) if holds_room && !is_signed => return Ok(Self { head, content: Content::Streamed(body) }),
+            Err(_) => {
+                memory.acquire_many_owned(room as u32).await.map_err(|error| Stop::Broken(error.into()))?
+            }
+        };
+        match Gathered::read(body, room, Duration::MAX).await.map_err(Stop::Broken)? {
             gathered if gathered.whole().is_none() => Err(too_large().into()),
             gathered => Ok(Self { head, content: Content::Gathered(gathered) }),
         }
@@ -183,7 +189,7 @@ fn reveal_in_body(
         content if replacer.pairs.is_empty() => Ok(content.into_body()),
         Content::Gathered(mut gathered) => {
             gathered.data = replacer.apply(gathered.data);
-            replacer.check_allowance().map_err(|error| link.visit.denial(Reason::LimitReached, error))?;
+            replacer.check().map_err(|(reason, why)| link.visit.denial(reason, why))?;
             head.headers.insert(header::CONTENT_LENGTH, gathered.data.len().into());
             Ok(gathered.into_body())
         }
@@ -231,12 +237,12 @@ fn until_the_server_continues(mut request: Request<Body>) -> Request<Body> {
 impl Rewrite for Replacer {
     fn push(&mut self, piece: Bytes) -> io::Result<Bytes> {
         let certain = Replacer::push(self, piece);
-        self.check_allowance().map(|()| certain)
+        self.check().map(|()| certain).map_err(|(_, why)| io::Error::other(why))
     }
 
     fn finish(&mut self) -> io::Result<Bytes> {
         let rest = self.finish_with(Bytes::new());
-        self.check_allowance().map(|()| rest)
+        self.check().map(|()| rest).map_err(|(_, why)| io::Error::other(why))
     }
 }
 

@@ -69,6 +69,10 @@ fn actions(document: &str) -> Result<Vec<Action>, Unread> {
     if document.contains(is_doubtful) || document.split('\r').skip(1).any(|rest| !rest.starts_with('\n')) {
         return Err("it has a control character or an unusual line end".into());
     }
+    // And on where these end a block string.
+    if document.contains(r#""""""#) || document.contains(r#"\""""#) {
+        return Err("it has four quotes in a row, or a `\\` before three; put that text in a variable".into());
+    }
     let tree = Parser::new(document).recursion_limit(DEPTH_LIMIT).token_limit(TOKEN_LIMIT).parse();
     if tree.errors().any(|error| error.is_limit()) {
         return Err(Unread::Beyond("64 levels or 200,000 tokens in a GraphQL document"));

@@ -108,9 +108,12 @@ fn no_way_of_writing_a_document_hides_an_operation_or_a_field() {
         (r#"{ a(b: """ \""" """) c(d: "\"#, "refused"),
         (r#"{ a(b: """ \""" ) x( """) c(d: "\\") e # f"#, "refused"),
         (
-            "{ a(b: \"\"\" \\\"\"\" ) x( \"\"\") c(d: \"\\\\\") e # f\r\n g }",
+            "{ a(b: \"\"\" \\\"\" ) x( \"\"\") c(d: \"\\\\\") e # f\r\n g }",
             "graphql query a, graphql query c, graphql query e, graphql query g",
         ),
+        (r#"{ a(b: """ \""" """) }"#, "refused"),
+        (r#"query Q{a(x:["""a"""""" "])} mutation M{drop} #"""])}"#, "refused"),
+        (r#"query Q{a(x:["""a""""])} mutation M{drop} #"])}"#, "refused"),
         ("\u{feff},{,a,}", "graphql query a"),
         ("{ a #\rdrop\n}", "refused"),
         ("{ a #\u{2028}drop\n}", "refused"),

@@ -82,8 +82,6 @@ impl Secrets {
                 let mut forms = [Syntax::Plain, Syntax::Segment, Syntax::Form, Syntax::Json]
                     .map(|syntax| syntax.write(value))
                     .to_vec();
-                // Some writers of JSON escape slashes too.
-                forms.push(Syntax::Json.write(value).replace('/', r"\/"));
                 forms.extend(escaped_forms(value));
                 forms.extend(
                     base64_forms(value.as_bytes())
@@ -100,25 +98,42 @@ impl Secrets {
 
 /// How the usual libraries differ from the forms that the gateway itself writes.
 fn escaped_forms(value: &str) -> Vec<String> {
-    let (form, json) = (Syntax::Form.write(value), Syntax::Json.write(value));
-    let lower = form.split('%').enumerate().map(|(index, part)| {
-        match part.split_at_checked(2).filter(|_| index > 0) {
-            Some((digits, rest)) => format!("%{}{rest}", digits.to_ascii_lowercase()),
-            None => part.into(),
+    let is_never_escaped = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if value.chars().all(is_never_escaped) {
+        return Vec::new();
+    }
+    let mut forms = Vec::new();
+    for is_upper in [true, false] {
+        let hex = |number: u16, width: usize| match is_upper {
+            true => format!("{number:0width$X}"),
+            false => format!("{number:0width$x}"),
+        };
+        // RFC 3986, Python, PHP, Java, Ruby, JavaScript and .NET.
+        for bare in ["~", "~/", "", "*", "~*", "~!'()*", "!()*"] {
+            let write = |byte: u8| match char::from(byte) {
+                c if is_never_escaped(c) || bare.contains(c) => c.into(),
+                _ => format!("%{}", hex(byte.into(), 2)),
+            };
+            let form: String = value.bytes().map(write).collect();
+            forms.extend([form.replace("%20", "+"), form]);
         }
-    });
-    let as_code_points = |characters: &str, escape: fn(u32) -> String| {
-        json.chars().map(|c| if characters.contains(c) { escape(c.into()) } else { c.into() }).collect()
-    };
-    vec![
-        lower.collect(),
-        form.replace("%2F", "/"),
-        form.replace("%20", "+"),
-        // Go, Gson and .NET.
-        as_code_points("<>&", |c| format!(r"\u{c:04x}")),
-        as_code_points("<>&'=", |c| format!(r"\u{c:04x}")),
-        as_code_points("<>&'+`", |c| format!(r"\u{c:04X}")),
-    ]
+        // Most, Go, Gson and .NET. PHP escapes slashes too.
+        for escaped in ["", "<>&", "<>&'=", "<>&'+`\""] {
+            for is_ascii in [true, false] {
+                let write = |c: char| match escaped.contains(c) || (is_ascii && !c.is_ascii()) {
+                    true => c
+                        .encode_utf16(&mut [0; 2])
+                        .iter()
+                        .map(|unit| format!(r"\u{}", hex(*unit, 4)))
+                        .collect(),
+                    false => Syntax::Json.write(&c.to_string()),
+                };
+                let form: String = value.chars().map(write).collect();
+                forms.extend([form.replace('/', r"\/"), form]);
+            }
+        }
+    }
+    forms
 }
 
 /// The characters that `value` alone decides, at each of the three offsets that it can have inside
@@ -129,4 +144,31 @@ fn base64_forms(value: &[u8]) -> impl Iterator<Item = String> {
         encoded.get((offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6).map(str::to_owned)
     };
     (0..3).filter_map(form).filter(|form| form.len() >= DISTINCTIVE)
+}
+
+#[cfg(test)]
+mod tests {
+    use cloche_protocol::secret::Place;
+
+    use super::*;
+
+    #[test]
+    fn a_value_is_masked_as_each_usual_library_writes_it() {
+        let (secrets, placeholder) = Secrets::one("a~b*c!d@e/f<g\"h\u{e4}", &[Place::Headers]);
+        let mut replacer =
+            Replacer::new(secrets.echoes(&"api.test".parse().unwrap(), 443), secrets.suspicion.clone());
+        for echo in [
+            "a~b%2Ac%21d%40e/f%3Cg%22h%C3%A4",
+            "a%7Eb*c%21d%40e%2Ff%3Cg%22h%C3%A4",
+            "a%7Eb%2Ac%21d%40e%2Ff%3Cg%22h%C3%A4",
+            "a~b*c!d%40e%2Ff%3Cg%22h%C3%A4",
+            "a%7eb*c!d%40e%2ff%3cg%22h%c3%a4",
+            r#"a~b*c!d@e/f<g\"h\u00e4"#,
+            r#"a~b*c!d@e\/f<g\"h\u00e4"#,
+            "a~b*c!d@e/f\\u003cg\\\"h\u{e4}",
+            r"a~b*c!d@e/f\u003Cg\u0022h\u00E4",
+        ] {
+            assert_eq!(replacer.apply(echo.into()), placeholder, "{echo}");
+        }
+    }
 }

@@ -6,16 +6,18 @@
 //! of the sandbox wary: from then on each unfinished word waits, whatever it is.
 
 use std::cmp::Reverse;
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use cloche_policy::Reason;
 use memchr::memmem;
 use zeroize::Zeroizing;
 
 /// A prefix this short ends pieces by chance.
 const CHANCE_PREFIX: usize = 3;
+
+type Refusal = (Reason, &'static str);
 
 /// What to find, and what to put there.
 #[derive(Clone)]
@@ -30,9 +32,11 @@ pub struct Replacer {
     /// Whether a replacement is cut or padded to the length of what it replaces.
     pub keeps_length: bool,
     /// How many more it may make.
-    pub allowance: usize,
-    /// Whether it has left one unmade for that.
-    is_overdrawn: bool,
+    allowance: usize,
+    /// Why it has left one unmade.
+    refusal: Option<Refusal>,
+    /// The end of what it has passed on, if it puts values in.
+    preceding: Option<Vec<u8>>,
     suspicion: Suspicion,
     /// Whether what is held has been counted there.
     is_suspect: bool,
@@ -47,8 +51,13 @@ impl Pair {
 
 impl Replacer {
     pub fn new(pairs: Vec<Pair>, suspicion: Suspicion) -> Self {
-        let (keeps_length, is_overdrawn, is_suspect, held) = Default::default();
-        Self { pairs, keeps_length, allowance: usize::MAX, is_overdrawn, suspicion, is_suspect, held }
+        let (keeps_length, refusal, preceding, is_suspect, held) = Default::default();
+        Self { pairs, keeps_length, allowance: usize::MAX, refusal, preceding, suspicion, is_suspect, held }
+    }
+
+    /// For a request's body. What it gives may be sent only once it passes [`check`](Self::check).
+    pub fn revealing(pairs: Vec<Pair>, allowance: usize) -> Self {
+        Self { allowance, preceding: Some(Vec::new()), ..Self::new(pairs, Suspicion::default()) }
     }
 
     /// Replaces in a whole text, apart from the stream.
@@ -63,6 +72,7 @@ impl Replacer {
         let doubtful = if is_wary { self.last_word(&text) } else { self.last_prefix(&text) };
         let (certain, used) = self.replace_before(&text, text.len() - doubtful);
         self.held = text[used..].to_vec();
+        self.preceding = self.preceding.as_deref().map(|earlier| end_of(earlier, &text[..used]));
         self.is_suspect &= used == 0;
         if !is_wary && self.held.len() > CHANCE_PREFIX {
             self.suspicion.0.fetch_add(1, Relaxed);
@@ -78,8 +88,8 @@ impl Replacer {
         self.apply(text)
     }
 
-    pub fn check_allowance(&self) -> io::Result<()> {
-        if self.is_overdrawn { Err(io::Error::other("too many placeholders in a body")) } else { Ok(()) }
+    pub fn check(&self) -> Result<(), Refusal> {
+        self.refusal.map_or(Ok(()), Err)
     }
 
     pub fn longest(&self) -> usize {
@@ -131,11 +141,14 @@ impl Replacer {
             next.iter().min_by_key(|(start, pair)| (*start, Reverse(pair.0.len())))
             && start < doubt
         {
-            let Some(allowance) = self.allowance.checked_sub(1) else {
-                self.is_overdrawn = true;
+            let preceding = self.preceding.as_deref().map(|earlier| end_of(earlier, &text[..start]));
+            let too_many =
+                (self.allowance == 0).then_some((Reason::LimitReached, "too many placeholders in a body"));
+            self.refusal = self.refusal.or(too_many).or_else(|| check_what_precedes(&preceding?).err());
+            if self.refusal.is_some() {
                 break;
-            };
-            self.allowance = allowance;
+            }
+            self.allowance -= 1;
             result.extend(&text[used..start]);
             let length = if self.keeps_length { old.len() } else { new.len() };
             result.extend(new.iter().chain(std::iter::repeat(&b'*')).take(length));
@@ -151,6 +164,23 @@ impl Replacer {
         result.extend(&text[used..end]);
         (result.into(), end)
     }
+}
+
+/// A server would decode the value's start with an unfinished escape, and its echo of the rest would pass the mask.
+pub fn check_what_precedes(text: &[u8]) -> Result<(), Refusal> {
+    let digits = text.iter().rev().take(4).take_while(|byte| byte.is_ascii_hexdigit()).count();
+    match (&text[..text.len() - digits], digits) {
+        ([.., b'%'], 0..2) | ([.., b'\\'], 0) | ([.., b'\\', b'u'], 0..4) => {
+            Err((Reason::InvalidRequest, "a placeholder follows an unfinished `%` or `\\` escape"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Of the two together, as much as an escape can take.
+fn end_of(first: &[u8], second: &[u8]) -> Vec<u8> {
+    let last = |text: &[u8]| text[text.len().saturating_sub(6)..].to_vec();
+    last(&[first, &last(second)].concat())
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderN
 use hyper::http::request::Parts;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::replacer::check_what_precedes;
 use super::{Pair, Replacer, Secret, Secrets, Suspicion, contains};
 
 /// The most placeholders in a request's head, and in its body, so that the guest cannot multiply a
@@ -53,7 +54,8 @@ impl Secrets {
         for (name, header) in head.headers.iter_mut().filter(|(name, _)| *name != HOST) {
             let basic = Some(header.as_bytes()).filter(|_| name == AUTHORIZATION).and_then(basic_credentials);
             let text = basic.as_ref().map_or(header.as_bytes(), |(_, plain)| plain);
-            if let Some(stray) = self.all.iter().find(|secret| secret.is_in(text) && !secret.may_go(to)) {
+            if let Some(stray) = self.by_placeholder().find(|secret| secret.is_in(text) && !secret.may_go(to))
+            {
                 return Err(stray.withheld(to, Reason::SecretHostMismatch, &stray.terms.name));
             }
             let secrets = self.for_place(Place::Headers, to).filter(|secret| secret.goes_in_header(name));
@@ -106,13 +108,17 @@ impl Secrets {
         let is_carried = |secret: &&Secret| whole.map_or(!secret.is_removed, |body| secret.is_in(body));
         let secrets = self.for_place(Place::Body, to).filter(is_carried);
         let pairs = secrets.map(|secret| revealed.pair(secret, syntax, to)).collect::<Result<_, _>>()?;
-        let mut replacer = Replacer::new(pairs, Suspicion::default());
-        replacer.allowance = BODY_USES;
-        Ok(replacer)
+        Ok(Replacer::revealing(pairs, BODY_USES))
     }
 
     pub(super) fn for_place(&self, place: Place, to: Destination<'_>) -> impl Iterator<Item = &Secret> {
-        self.all.iter().filter(move |secret| secret.goes_in(place) && secret.may_go(to))
+        self.by_placeholder().filter(move |secret| secret.goes_in(place) && secret.may_go(to))
+    }
+
+    /// A login that is added again has the placeholder that it had.
+    fn by_placeholder(&self) -> impl Iterator<Item = &Secret> {
+        let is_taken_over = |old: &Secret| self.live().any(|live| live.placeholder == old.placeholder);
+        self.all.iter().filter(move |secret| !secret.is_removed || !is_taken_over(secret))
     }
 }
 
@@ -144,7 +150,11 @@ impl Revealed {
     ) -> Result<Option<Bytes>, Withheld> {
         let mut pairs = Vec::new();
         for secret in secrets.filter(|secret| secret.is_in(text)) {
-            self.uses += memchr::memmem::find_iter(text, &secret.placeholder).count();
+            for start in memchr::memmem::find_iter(text, &secret.placeholder) {
+                check_what_precedes(&text[..start])
+                    .map_err(|(reason, why)| secret.withheld(to, reason, why))?;
+                self.uses += 1;
+            }
             if self.uses > HEAD_USES {
                 return Err(secret.withheld(
                     to,
@@ -275,6 +285,27 @@ mod tests {
         let (secrets, placeholder) = Secrets::one(VALUE, &[Place::Headers]);
         let refusal = |count| reveal(&secrets, BOUND, "/", &placeholder.repeat(count)).err();
         assert_eq!([refusal(HEAD_USES), refusal(HEAD_USES + 1)], [None, Some(Reason::LimitReached)]);
+    }
+
+    #[test]
+    fn a_value_never_finishes_an_escape() {
+        let (secrets, placeholder) = Secrets::one(VALUE, &[Place::Headers, Place::Body]);
+        let open =
+            ["%", "a%4", r"\", r"\u", r"\u0", r"\u00A"].map(|text| (text, Some(Reason::InvalidRequest)));
+        for (before, refusal) in
+            open.into_iter().chain(["", "%20", "%z", r"\n", r"\u00A0"].map(|text| (text, None)))
+        {
+            let text = format!("{before}{placeholder}");
+            assert_eq!(reveal(&secrets, BOUND, "/", &text).err(), refusal, "{text}");
+            for size in 1..=text.len() {
+                let mut body = Replacer::revealing(vec![Pair::new(&*placeholder, VALUE)], 1);
+                let pieces = text.as_bytes().chunks(size).map(|piece| body.push(piece.to_vec().into()));
+                let sent =
+                    [pieces.collect::<Vec<_>>().concat(), body.finish_with(Bytes::new()).into()].concat();
+                assert_eq!(body.check().err().map(|(reason, _)| reason), refusal, "{text}");
+                assert_eq!(contains(&sent, VALUE.as_bytes()), refusal.is_none());
+            }
+        }
     }
 
     proptest! {

@@ -65,7 +65,14 @@ impl Way {
                 || (address.is_loopback()
                     && !proxy.is_some_and(|proxy| proxy.as_ref().is_ok_and(proxy::is_local)))
         };
-        let proxy = match proxy.filter(|_| !found.iter().any(is_near)) {
+        // Its other addresses must not go round the proxy with these.
+        if proxy.is_some() && found.iter().any(is_near) {
+            let near: Vec<_> = route()?.addresses().iter().map(SocketAddr::ip).filter(is_near).collect();
+            if !near.is_empty() {
+                return state.policy.route(permit, &near, &own).map(Self::Direct).map_err(Unreached::Denied);
+            }
+        }
+        let proxy = match proxy {
             None => return Ok(Self::Direct(route()?)),
             Some(Ok(proxy)) => proxy.clone(),
             Some(Err(why)) => return Err(proxy_failed(gateway, permit, io::Error::other(why.clone())).into()),
@@ -81,6 +88,10 @@ impl Way {
             {
                 return Ok(Self::ProxiedByAddress(proxy, route));
             }
+        } else if proxy.kind == ProxyKind::Socks5 {
+            let error = io::Error::other("this machine cannot look it up; with `socks5h://` the proxy does");
+            gateway.log.warn_unreached(permit, &error);
+            return Err(error.into());
         }
         let way = Self::ProxiedByName(proxy);
         way.check(&state.policy, permit).map(|()| way).map_err(Unreached::Denied)
