@@ -27,6 +27,15 @@ def test_the_cap_on_memory_reaches_every_process():
     assert "MemoryError" in python(f"bytes({MEMORY})", status=1).stderr
 
 
+def test_size_of_a_ca_for_a_pull():
+    certify(["api.test"], Path("ca.pem").absolute())
+    pull = "image", "pull", "127.0.0.1:1/a", "--upstream-ca"
+    for size, is_too_large in (MIB, False), (MIB + 1, True):
+        file = written("file", Path("ca.pem").read_text().ljust(size, "\n"))
+        assert ("larger than 1 MiB" in refusal(*pull, file)) == is_too_large
+    assert "larger than 1 MiB" in refusal(*pull, "/dev/zero")
+
+
 @pytest.mark.parametrize("kind", ["policy", "srt", "ca", "secret"])
 def test_file_size(kind):
     certify(["api.test"], Path("ca.pem").absolute())

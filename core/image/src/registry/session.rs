@@ -28,6 +28,8 @@ pub struct Session<'a> {
 
 struct State {
     base: Url,
+    /// After that, a handshake that breaks off is no sign of a plain server, and the login must not be sent to one.
+    has_answered: bool,
     /// Found only when the server asks, as a helper may be slow or prompt the user.
     login: Option<Login>,
     authorization: Option<Secret>,
@@ -41,7 +43,8 @@ struct Grant {
 
 impl<'a> Session<'a> {
     pub fn new(client: &'a Client, docker: &'a Docker, endpoint: Endpoint, reference: &'a Reference) -> Self {
-        let state = State { base: endpoint.url, login: None, authorization: None }.into();
+        let state =
+            State { base: endpoint.url, has_answered: false, login: None, authorization: None }.into();
         Self { client, docker, registry: endpoint.registry, repository: &reference.repository, state }
     }
 
@@ -71,12 +74,17 @@ impl<'a> Session<'a> {
                 form: None,
             };
             let reply = match self.client.send(&url, request) {
-                Err(Failure { next: Next::TryPlain, .. }) if url.is_secure => {
-                    self.state().base.is_secure = false;
+                Err(Failure { next: Next::TryPlain, error }) if url.is_secure => {
+                    let mut state = self.state();
+                    if state.has_answered && state.base.is_secure {
+                        return Err(Failure::passing(error));
+                    }
+                    state.base.is_secure = false;
                     continue;
                 }
                 reply => reply?,
             };
+            self.state().has_answered = true;
             // Another server, reached by a redirect, gets no login even if it asks.
             match (reply.status(), reply.url.is_same_server(&url)) {
                 (200, _) => return Ok(reply),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -12,6 +13,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::Result;
 use crate::errors::{cannot_read, quoted_path, unavailable};
+
+const CA_LIMIT: u64 = 1 << 20;
 
 type Certificates = Vec<CertificateDer<'static>>;
 
@@ -71,7 +74,12 @@ impl Trust {
 }
 
 fn authorities_in(path: &Path) -> Result<Certificates> {
-    let contents = fs::read(path).map_err(|error| cannot_read(path, error))?;
+    let mut contents = Vec::new();
+    let read = fs::File::open(path).and_then(|file| file.take(CA_LIMIT + 1).read_to_end(&mut contents));
+    if read.map_err(|error| cannot_read(path, error))? as u64 > CA_LIMIT {
+        let message = format!("the CA {} is larger than 1 MiB", quoted_path(path));
+        return Err(Error::new(ErrorCode::InvalidArgument, message, "give a file of certificates alone"));
+    }
     cloche_trust::certificates_in(&contents).ok_or_else(|| {
         Error::new(
             ErrorCode::InvalidArgument,

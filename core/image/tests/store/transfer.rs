@@ -1,8 +1,10 @@
 //! Servers that fail, lie or stand in for another.
 
+use std::net::{Shutdown, TcpListener, TcpStream};
+
 use crate::support::layout::{Layout, digest, greeting};
 use crate::support::mock::{Mock, reply, serve};
-use crate::support::registry::{AUTH, log_in};
+use crate::support::registry::{AUTH, Server, log_in, trusting};
 use crate::support::tar::tar;
 use crate::support::{Scene, assert_fails, noise, read};
 
@@ -27,6 +29,40 @@ fn a_failure_that_lasts_is_reported_in_printable_words() {
         (Scene::new(), Mock::start(|_, _| reply(503, "", br#"{"errors": [{"message": "down\u001b"}]}"#)));
     assert_fails(scene.get(&mock.reference()), "status 503 (down\\u{1b})");
     assert_eq!(mock.requests_with("GET"), 4);
+}
+
+#[test]
+fn a_registry_that_has_answered_in_tls_is_never_asked_in_plain_text() {
+    let scene = Scene::new();
+    let layers: Vec<_> = (0..9).map(|index| tar().file("last", index.to_string()).end()).collect();
+    let registry = Server::registry(&scene, "");
+    registry.push(&scene, &Layout::of(&layers), "app:v1", "");
+    // A tunnel that notes how each connection begins, and drops the second.
+    let tunnel = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, behind, (note, first_bytes)) =
+        (tunnel.local_addr().unwrap().to_string(), registry.address.clone(), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        for (number, client) in tunnel.incoming().flatten().enumerate() {
+            let mut first = [0];
+            client.peek(&mut first).unwrap();
+            note.send(first[0]).unwrap();
+            if number == 1 {
+                client.shutdown(Shutdown::Write).unwrap();
+                continue;
+            }
+            let server = TcpStream::connect(&behind).unwrap();
+            for (mut from, mut to) in
+                [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
+            {
+                std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    log_in(&scene, &address, AUTH);
+    let image = scene.store_with(&[]).get(&format!("{address}/app:v1"), &trusting(&scene));
+    assert_eq!(read(&image.unwrap(), "last"), "8");
+    let first_bytes: Vec<_> = first_bytes.try_iter().collect();
+    assert!(first_bytes.len() > 1 && first_bytes.iter().all(|byte| *byte == 0x16), "{first_bytes:?}");
 }
 
 #[test]
