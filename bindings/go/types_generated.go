@@ -1590,7 +1590,7 @@ const (
 	// The host refused something: a file, a process, a descriptor.
 	ErrIO ErrorCode = "io"
 
-	// An SDK's call was cancelled.
+	// A call was cancelled.
 	ErrCancelled ErrorCode = "cancelled"
 
 	// A fault in cloche itself.

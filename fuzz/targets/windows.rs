@@ -44,7 +44,9 @@ struct Command {
     /// The lengths of the pieces that the owner holds.
     unread: VecDeque<usize>,
     owed: Owed,
-    must_stop_by: Duration,
+    /// The bytes since it stopped.
+    last_output: usize,
+    must_end_by: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,9 +111,10 @@ impl Model {
         } else if self.commands.is_empty() {
             self.heard = self.age;
         }
-        let must_stop_by = timeout.unwrap_or(Duration::MAX).saturating_add(self.age + PATIENCE);
-        let (stage, (output, input, unread)) = (Stage::Starting, Default::default());
-        self.commands.insert(id, Command { stage, window, output, input, unread, owed, must_stop_by });
+        let must_end_by = timeout.unwrap_or(Duration::MAX).saturating_add(self.age + PATIENCE);
+        let (stage, (output, input, unread, last_output)) = (Stage::Starting, Default::default());
+        self.commands
+            .insert(id, Command { stage, window, output, input, unread, owed, last_output, must_end_by });
     }
 
     fn owner_sends(&mut self, id: CommandId, message: ToCommand) {
@@ -119,7 +122,7 @@ impl Model {
             ToCommand::Stdin(data) => Some(spend(&mut command.input, data.len(), command.window)),
             ToCommand::OutputCredit(credit) => Some(refund(&mut command.output, *credit)),
             _ => {
-                command.must_stop_by = command.must_stop_by.min(self.age + PATIENCE);
+                command.must_end_by = command.must_end_by.min(self.age + PATIENCE);
                 None
             }
         });
@@ -175,7 +178,10 @@ impl Model {
                 self.commands.remove(id).is_some()
             }
             (Stage::Starting, _) => false,
-            (_, FromCommand::Output(_, data)) => spend(&mut command.output, data.len(), command.window),
+            (stage, FromCommand::Output(_, data)) => {
+                command.last_output += if stage == Stage::Stopped { data.len() } else { 0 };
+                spend(&mut command.output, data.len(), command.window) && command.last_output <= 34 << 16
+            }
             (_, FromCommand::StdinCredit(credit)) => refund(&mut command.input, *credit),
             _ => false,
         }
@@ -195,11 +201,19 @@ impl Model {
             let next = self.relay.next_deadline().map_or(end, |deadline| deadline.min(end));
             if !self.relay.is_paused() {
                 self.age += next - self.now;
+                let waits_for_reader = |command: &&mut Command| {
+                    command.stage == Stage::Stopped && command.output + OVERHEAD >= command.window
+                };
+                for command in self.commands.values_mut().filter(waits_for_reader) {
+                    command.must_end_by = command.must_end_by.saturating_add(next - self.now);
+                }
             }
             self.now = next;
             assert!(self.commands.is_empty() || self.age <= self.heard + PATIENCE, "silence is let pass");
-            let mut running = self.commands.values().filter(|command| command.stage != Stage::Stopped);
-            assert!(running.all(|command| self.age <= command.must_stop_by), "a command outlasts its end");
+            assert!(
+                self.commands.values().all(|command| self.age <= command.must_end_by),
+                "a command outlasts its end"
+            );
             self.tick()?;
         }
         Ok(())
@@ -207,8 +221,7 @@ impl Model {
 
     fn tick(&mut self) -> Result<(), Failure> {
         self.relay.tick(self.now).inspect_err(|failure| {
-            let is_late =
-                |command: &Command| command.stage != Stage::Stopped && self.age >= command.must_stop_by;
+            let is_late = |command: &Command| self.age >= command.must_end_by;
             let is_silent = self.age >= self.heard + PATIENCE;
             assert!(is_silent || self.commands.values().any(is_late), "ended too soon: {failure:?}");
         })?;

@@ -1,5 +1,5 @@
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use cloche::{Jail, Sandbox};
 use cloche_tests::processes::Family;
@@ -112,6 +112,30 @@ fn without_user_namespaces_the_jail_is_reduced_and_says_so() {
         "{stdout}"
     );
     assert!(stderr.contains("jail: reduced"), "{stderr}");
+}
+
+#[test]
+fn without_landlock_an_engine_gets_nothing_by_which_to_write_a_shared_file() {
+    let cloche = |flags: &[&str]| {
+        let mut command = Command::new("/usr/bin/python3");
+        command.args(["-c", include_str!("without_landlock.py")]).arg(program("cloche"));
+        command.args(["run", "--guest-timeout=2m"]).args(flags).args(["sh", "-c", "echo ran; cat"]);
+        command
+    };
+    let home = cloche_tests::Home::default();
+    let folder = home.path("folder");
+    fs::create_dir(&folder).unwrap();
+    let (code, _, stderr) = outcome(cloche(&[&format!("-v{}:/mnt:rw", folder.display())]).output());
+    assert!(code == 125 && stderr.contains("no Landlock"), "{stderr}");
+    if on_host_kernel() {
+        return;
+    }
+    let mut reading = cloche(&[&format!("-v{}:/mnt", folder.display())]);
+    let mut child = reading.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    cloche_tests::read_until(child.stdout.as_mut().unwrap(), "ran");
+    let open = Family::below(&child).engine.descriptors();
+    assert!(!open.is_empty() && !open.iter().any(|path| path.ends_with("cloche-kernel")), "{open:?}");
+    assert!(child.wait().unwrap().success());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use cloche::{Command, ErrorCode, Sandbox, SandboxBuilder};
 use cloche_tests::processes::Family;
-use cloche_tests::{on_host_kernel, sh, skip};
+use cloche_tests::{Home, eventually, on_host_kernel, sh, skip};
 
 use crate::boot;
 
@@ -35,6 +35,24 @@ async fn running_out_of_memory_is_named_and_the_sandbox_goes_on() {
         "{error:?}"
     );
     assert_eq!(sh(&sandbox, "head -c 10M /dev/zero | tail | wc -c").await, "10485760\n");
+}
+
+#[tokio::test]
+async fn a_stop_is_gentle_even_when_no_process_can_start() {
+    if !on_host_kernel() {
+        skip!("it is about the process engine");
+    } else if limited(Sandbox::builder().pids(4)).await.is_none() {
+        skip!("no cgroup is delegated, and the limit was refused")
+    }
+    let home = Home::default();
+    home.ok("create --name full --pids 4", &[]);
+    let fill = "trap 'echo saved >/root/said; exit' TERM; sleep 99 & sleep 99 & sleep 99 & echo full; wait";
+    home.ok("exec full --detach -- sh -c", &[fill]);
+    eventually("the last process", || home.ok("logs full", &[]).contains("full"));
+    assert!(!home.command("exec full -- true", &[]).output().unwrap().status.success());
+    home.ok("stop full", &[]);
+    home.ok("start full", &[]);
+    assert_eq!(home.sh("full", "cat /root/said"), "saved\n");
 }
 
 #[tokio::test]

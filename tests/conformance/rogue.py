@@ -16,6 +16,8 @@ def head(kind, number):
 
 
 def cbor(value):
+    if value is False:
+        return b"\xf4"
     if isinstance(value, int):
         return head(0, value)
     if isinstance(value, bytes):
@@ -42,6 +44,14 @@ def blind_credit():
         yield about(COMMAND, {"StdinCredit": CHUNK})
 
 
+def false_stop():
+    """Says that the command has stopped, and never that it has ended."""
+    yield framed(cbor({"Stopped": {"id": COMMAND, "by_signal": False, "out_of_memory": False}}))
+    while True:
+        time.sleep(1)
+        yield about(COMMAND, {"Output": ["Stdout", b"x"]})
+
+
 ANSWER = framed(cbor({"Calls": [1, {"path": "x" * 60_000, "names": []}]}))
 WAYS = {
     "honest": [about(COMMAND, {"Output": ["Stdout", b"forged"]})],
@@ -55,6 +65,7 @@ WAYS = {
     "flood of nothing": itertools.repeat(about(COMMAND, {"Output": ["Stdout", b""]}) * 1000),
     "flood of answers": itertools.repeat(ANSWER * 16),
     "blind credit": blind_credit(),
+    "false stop": false_stop(),
     "half a frame": [ANSWER[:1000]],
     "silence": [],
 }

@@ -66,8 +66,13 @@ async fn a_rogue_agent_that_stalls_or_chatters_is_ended_in_time() {
     if on_host_kernel() || in_rig() {
         skip!("it needs a VM, and the nested rig is slow");
     }
-    let errors = tokio::join!(end_of("silence"), end_of("half a frame"), end_of("flood of answers"));
-    for error in <[Error; 3]>::from(errors) {
+    let errors = tokio::join!(
+        end_of("silence"),
+        end_of("half a frame"),
+        end_of("flood of answers"),
+        end_of("false stop")
+    );
+    for error in <[Error; 4]>::from(errors) {
         assert_eq!(error.code(), ErrorCode::GuestUnresponsive, "{error:?}");
     }
 }
@@ -94,7 +99,7 @@ async fn end_of(way: &str) -> Error {
 
     let feed = async {
         stdin.write_all(b"go").await?;
-        if way == "flood of answers" {
+        if matches!(way, "flood of answers" | "false stop") {
             // It is never silent, so only a kill shows that it does not obey.
             tokio::time::sleep(Duration::from_secs(10)).await;
             control.kill();

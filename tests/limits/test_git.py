@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from capped import MIB, cloche, refusal, with_git, written
+from support import CLOCHE
 
 HOOKS = "[core]\nhooksPath = mine\n"
 PLANT = "sh", "-c", "echo >beside; mkdir -p mine; echo planted >mine/pre-commit"
@@ -31,9 +32,14 @@ def test_git_settings(sized, most, far):
     Path("beside").unlink()
     for size in most + 1, far:
         repository(sized(size))
-        assert ".git/config` holds or includes too much" in refusal("run", "--workspace=.:rw", *PLANT)
-    repository(sized(most + 1))
-    cloche("run", "--workspace=.", *PLANT)
+        for workspace in ".:rw", ".", "mine", "..":
+            assert ".git/config` holds or includes too much" in refusal("run", "-w", workspace, *PLANT)
+    # They may grow while a guest runs.
+    repository(sized(most))
+    command = [CLOCHE, "run", "--workspace=.", "sh", "-c", f"{PLANT[2]}; echo; cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        repository(sized(most + 1))
     assert "it may be protected" in cloche("apply", status=None).stderr
     assert not Path("mine/pre-commit").read_text() and not Path("beside").exists()
 
@@ -54,8 +60,8 @@ def test_a_copy_may_have_any_number_of_protected_paths():
 
 def test_git_settings_in_a_copy():
     subprocess.run(["git", "init", "-q"], check=True)
-    written(".git/config", "[a]\nb = c\n".rjust(MIB, "\n") + "d = e\n" * MIB)
-    assert cloche("run", "--workspace=.", "cat", ".git/config").stdout == "[a]\nb = c\n"
+    written(".git/config.old", "[a]\nb = c\n".rjust(MIB, "\n") + "d = e\n" * MIB)
+    assert cloche("run", "--workspace=.", "cat", ".git/config.old").stdout == "[a]\nb = c\n"
 
 
 def test_new_branches():

@@ -1,13 +1,17 @@
 """Limits on time. Each is waited out in full, so they all wait together."""
 
 import json
+import signal
 import socket
+import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from capped import cloche, python, refusal, with_git, written
 from layers import END, entry, layout
+from support import CLOCHE
 from wire import answering, reply
 
 API = "--resolve=api.test=127.0.0.1"
@@ -56,6 +60,25 @@ def a_list_of_refs(_):
     assert "it took too long" in with_git(Path("repository"), "sleep 600").stderr
 
 
+def a_close_that_the_user_will_not_wait_for(_):
+    subprocess.run(["git", "init", "-q", "slow"], check=True)
+    git = r"printf '#!/bin/sh\nsleep 600' >/tmp/git; chmod +x /tmp/git"
+    flags = "--workspace=slow", "--env=PATH=/tmp:/usr/bin"
+    command = CLOCHE, "run", *flags, "sh", "-c", f"{git}; echo >.git/refs/heads/new; echo"
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
+        running.stdout.readline()
+        time.sleep(10)
+        for _ in range(3):
+            running.send_signal(signal.SIGINT)
+            time.sleep(0.1)
+        assert "interrupt again" in running.stderr.readline()
+        time.sleep(5)
+        assert running.poll() is None
+        running.send_signal(signal.SIGINT)
+        assert "was cut short" in running.stderr.read()
+    assert running.returncode == 125
+
+
 def a_silent_registry(ended):
     layout([entry("a") + END])
     top, silences = json.loads(Path("layout/index.json").read_text())["manifests"][0], [ended]
@@ -83,7 +106,7 @@ def test_waits():
         yield body
 
     waits = a_silent_server, half_a_client_hello, a_secrets_command, a_reply_with_tokens
-    waits += a_list_of_refs, a_silent_registry
+    waits += a_list_of_refs, a_close_that_the_user_will_not_wait_for, a_silent_registry
     with socket.create_server(("127.0.0.1", 443)), answering(answer):
         try:
             with ThreadPoolExecutor(len(waits)) as pool:

@@ -118,7 +118,7 @@ class Io(ClocheError, code="io"):
 
 
 class Cancelled(ClocheError, code="cancelled"):
-    """An SDK's call was cancelled."""
+    """A call was cancelled."""
 
 
 class Internal(ClocheError, code="internal"):

@@ -1,6 +1,7 @@
 //! `cloche run`.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::{Duration, Instant};
 
 use cloche::{ChangeSet, Command, Result, Sandbox, SandboxBuilder};
 use cloche_platform::terminal::Notices;
@@ -8,6 +9,9 @@ use cloche_platform::terminal::Notices;
 use crate::arguments::{Run, Settings};
 use crate::progress::Steps;
 use crate::{attach, flags, report, signals};
+
+/// A signal that comes sooner was meant for what went before.
+const BURST: Duration = Duration::from_secs(2);
 
 pub async fn run(arguments: Run) -> u8 {
     try_run(arguments).await.unwrap_or_else(|error| report::failure(&error))
@@ -35,7 +39,7 @@ pub async fn to_its_end(
     };
     let command = command(&sandbox).stdin_piped();
     let ended = attach::run(&sandbox, command, on_terminal, &mut notices).await;
-    finish(&mut sandbox, ended, tell_changes).await
+    finish(&mut sandbox, ended, tell_changes, &mut notices).await
 }
 
 /// Boots a sandbox and shows its progress. A signal breaks that off, with the status to exit with.
@@ -65,12 +69,33 @@ pub async fn finish(
     sandbox: &mut Sandbox,
     ended: Result<u8>,
     tell_changes: impl FnOnce(&ChangeSet) -> Result<()>,
+    notices: &mut Notices,
 ) -> Result<u8> {
-    let closed = sandbox.close().await;
+    let closed = tokio::select! {
+        closed = sandbox.close() => closed,
+        () = insisted(notices) => sandbox.close().await,
+    };
     report::denials(&sandbox.denials(), None);
     report::warnings(&sandbox.warnings());
     report::protected_changes(sandbox.protected_changes());
     sandbox.change_set().map(tell_changes).transpose()?;
     let status = ended?;
     closed.map(|()| status)
+}
+
+/// A guest can draw out its closing. Work is lost by not waiting, so that takes a warning, and a signal after it.
+async fn insisted(notices: &mut Notices) {
+    next_deliberate(notices).await;
+    report::say("still closing the sandbox; interrupt again to lose any changes that are not yet kept");
+    next_deliberate(notices).await;
+}
+
+async fn next_deliberate(notices: &mut Notices) {
+    let began = Instant::now();
+    loop {
+        signals::next(notices).await;
+        if began.elapsed() > BURST {
+            return;
+        }
+    }
 }

@@ -53,6 +53,8 @@ pub struct Sandbox {
     copy: Option<Copy>,
     review: Option<Review>,
     change_set: Option<ChangeSet>,
+    /// From when a close takes up the review or the baseline, until it is done.
+    is_taking_stock: bool,
     /// A detached sandbox's folder, and the link to it until that is closed.
     place: Option<Place>,
     line: Option<Line>,
@@ -154,6 +156,8 @@ impl Sandbox {
 
     /// Keeps the changes to a workspace under review, ends the sandbox, and waits until its processes are gone and its log is complete. It fails
     /// if the sandbox had failed. Closing it again does nothing more. A detached sandbox is only disconnected from.
+    ///
+    /// Cancelling it may lose the changes. The next call then ends the sandbox at once, and fails with `Cancelled`.
     #[tracing::instrument(skip_all, fields(sandbox = self.info.id))]
     pub async fn close(&mut self) -> Result<()> {
         // Before the commands that collect its commits.
@@ -165,7 +169,8 @@ impl Sandbox {
     }
 
     async fn end(&mut self) -> Result<()> {
-        let mut collected = Ok(());
+        let mut collected = if self.is_taking_stock { Err(cut_short()) } else { Ok(()) };
+        self.is_taking_stock |= self.review.is_some() || self.baseline.is_some();
         if let Some((review, copy)) = self.review.take().and_then(|review| Some((review, self.copy.take()?)))
         {
             let set;
@@ -188,6 +193,7 @@ impl Sandbox {
         if let Some(baseline) = self.baseline.take() {
             self.protected_changes = blocking(move || baseline.changes()).await?;
         }
+        self.is_taking_stock = false;
         Some(self.connection.why_ended())
             .filter(|cause| cause.code() != ErrorCode::Closed)
             .map_or(collected, Err)
@@ -300,12 +306,21 @@ impl Sandbox {
             copy,
             review,
             change_set,
+            is_taking_stock: false,
             place,
             line,
             held,
             receipt: None,
         })
     }
+}
+
+fn cut_short() -> Error {
+    Error::new(
+        ErrorCode::Cancelled,
+        "closing the sandbox was cut short, so changes to its folders may be neither kept nor checked",
+        "`cloche changes ls` lists those that were kept",
+    )
 }
 
 impl Drop for Sandbox {

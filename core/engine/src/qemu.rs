@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cloche_platform::Unavailable;
@@ -48,6 +48,16 @@ fn board(guest: Architecture) -> Board {
     }
 }
 
+/// Only Landlock keeps QEMU from opening the file again, to write to it. Without that it gets a copy.
+fn open_kernel(path: &Path) -> io::Result<File> {
+    let mut kernel = File::open(path)?;
+    if !cfg!(target_os = "linux") || cloche_platform::jail::has_landlock() {
+        return Ok(kernel);
+    }
+    let mut copy = cloche_platform::memory::file("kernel")?;
+    io::copy(&mut kernel, &mut copy).map(|_| copy)
+}
+
 pub struct Qemu;
 
 impl Engine for Qemu {
@@ -77,7 +87,7 @@ impl Engine for Qemu {
         let meter = machine::TscMeter::start();
         let (guest, (cpus, memory_mib)) = (spec.runtime.architecture(), spec.shape()?);
         let board = board(guest);
-        let (kernel, saved) = (File::open(&spec.runtime.kernel)?, spec.saved_memory()?);
+        let (kernel, saved) = (open_kernel(&spec.runtime.kernel)?, spec.saved_memory()?);
         let initramfs = saved.is_none().then(|| initramfs::build(&spec.runtime)).transpose()?;
         let inside = outside.enter_jail(Inmate::Emulator, Some(&kernel))?;
         let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");

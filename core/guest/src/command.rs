@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cloche_protocol::ByteBuf;
 use cloche_protocol::agent::FromAgent;
 use cloche_protocol::command::{Channel, CommandId, CommandSpec, Exit, FromCommand, StartFailure, ToCommand};
-use cloche_protocol::window::{CHUNK, Owed, Window};
+use cloche_protocol::window::{CHUNK, LAST_OUTPUT, Owed, Window};
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
@@ -18,9 +18,6 @@ use crate::link::Link;
 use crate::system::{self, Family};
 use crate::{Kernel, spawn};
 
-/// The most that is read after the process ends: all that a pipe can hold. What its children
-/// write later is not the command's output.
-const LAST_OUTPUT: usize = 1 << 20;
 const END_OF_FILE: u8 = 0x04;
 const END_OF_FILE_INTERVAL: Duration = Duration::from_millis(300);
 /// No descriptor tells when a killed family has died.

@@ -72,7 +72,7 @@ pub enum ErrorCode {
     MemoryNotSaved,
     /// The host refused something: a file, a process, a descriptor.
     Io,
-    /// An SDK's call was cancelled.
+    /// A call was cancelled.
     Cancelled,
     /// A fault in cloche itself.
     Internal,

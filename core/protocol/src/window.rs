@@ -10,6 +10,9 @@ pub const WINDOW: usize = 256 << 10;
 pub const FILE_WINDOW: usize = 1 << 20;
 /// The most data in one message.
 pub const CHUNK: usize = 64 << 10;
+/// The most that is read from each output after the process ends, but for one chunk: all that a pipe can hold.
+/// What its children write later is not the command's output.
+pub const LAST_OUTPUT: usize = 1 << 20;
 /// Charged per message, so that tiny pieces cannot hold more memory than the window says.
 const OVERHEAD: usize = 64;
 

@@ -7,7 +7,7 @@ use cloche_protocol::agent::{FromAgent, ToAgent};
 use cloche_protocol::command::{COMMAND_LIMIT, CommandId, CommandSpec, Exit, FromCommand, ToCommand};
 use cloche_protocol::control::CommandEvent;
 use cloche_protocol::frame::HOST_LIMIT;
-use cloche_protocol::window::Window;
+use cloche_protocol::window::{CHUNK, LAST_OUTPUT, Overrun, Window};
 use cloche_protocol::{Error, ErrorCode};
 use tokio::time::{Duration, Instant};
 
@@ -38,8 +38,10 @@ struct Command {
     stage: Stage,
     stdin: Window,
     output: Window,
-    /// When it times out or, once killed, when it must have stopped.
+    /// When it times out or, once killed or stopped, when it must have ended.
     deadline: Option<Instant>,
+    /// What is left until then, while a stopped command waits for its reader.
+    time_held: Option<Duration>,
     killed: bool,
     timed_out: bool,
 }
@@ -47,7 +49,17 @@ struct Command {
 enum Stage {
     Starting(Launch),
     Running,
-    Stopped { out_of_memory: bool },
+    Stopped { out_of_memory: bool, output_left: usize },
+}
+
+impl Command {
+    fn time_left(&self, now: Instant) -> Option<Duration> {
+        self.deadline.map(|deadline| deadline.saturating_duration_since(now)).or(self.time_held)
+    }
+
+    fn has_stopped(&self) -> bool {
+        matches!(self.stage, Stage::Stopped { .. })
+    }
 }
 
 impl Relay {
@@ -85,12 +97,7 @@ impl Relay {
 
     /// What is left of its time limit, if it has not ended.
     pub fn time_left(&self, id: CommandId, now: Instant) -> Option<Option<Duration>> {
-        Some(
-            self.commands
-                .get(&id)?
-                .deadline
-                .map(|deadline| deadline.saturating_duration_since(self.paused.unwrap_or(now))),
-        )
+        Some(self.commands.get(&id)?.time_left(self.paused.unwrap_or(now)))
     }
 
     /// Takes over a command that was running when the guest was saved.
@@ -120,6 +127,7 @@ impl Relay {
             (_, Some(_)) => true,
         };
         if passes {
+            self.time_last_output(id, now, |left| left);
             self.actions.push(Action::Guest(ToAgent::Command(id, message)));
         }
     }
@@ -136,8 +144,11 @@ impl Relay {
             FromAgent::Stopped { id, by_signal, out_of_memory } => {
                 let command =
                     self.commands.get_mut(&id).filter(|command| matches!(command.stage, Stage::Running));
-                command.ok_or_else(out_of_turn)?.stage = Stage::Stopped { out_of_memory };
-                self.set_deadline(id, None);
+                let command = command.ok_or_else(out_of_turn)?;
+                command.stage = Stage::Stopped { out_of_memory, output_left: 2 * (LAST_OUTPUT + CHUNK) };
+                // It gets the time that it would have had if it ran on, and no more: this may be a lie.
+                let after_kill = if command.killed { Duration::ZERO } else { self.patience };
+                self.time_last_output(id, now, |left| Some(left?.saturating_add(after_kill)));
                 self.actions.push(Action::Owner(id, CommandEvent::Stopped { by_signal }));
                 return Ok(());
             }
@@ -156,6 +167,9 @@ impl Relay {
             }
             (FromCommand::Output(channel, bytes), Stage::Running | Stage::Stopped { .. }) => {
                 command.output.spend(bytes.len())?;
+                if let Stage::Stopped { output_left, .. } = &mut command.stage {
+                    *output_left = output_left.checked_sub(bytes.len()).ok_or(Overrun)?;
+                }
                 Action::Owner(id, CommandEvent::Output(channel, bytes))
             }
             (FromCommand::StdinCredit(credit), Stage::Running | Stage::Stopped { .. }) => {
@@ -164,7 +178,7 @@ impl Relay {
             }
             (
                 FromCommand::Exited(exit @ (Exit::Code(_) | Exit::Signal(1..=64))),
-                Stage::Stopped { out_of_memory },
+                Stage::Stopped { out_of_memory, .. },
             ) => {
                 is_last = true;
                 if *out_of_memory && !command.killed {
@@ -182,6 +196,7 @@ impl Relay {
             self.set_deadline(id, None);
             self.commands.remove(&id);
         }
+        self.time_last_output(id, now, |left| left);
         self.actions.push(action);
         Ok(())
     }
@@ -193,7 +208,7 @@ impl Relay {
         }
         while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
             match self.commands.get_mut(&id) {
-                Some(command) if !command.killed => command.timed_out = true,
+                Some(command) if !command.killed && !command.has_stopped() => command.timed_out = true,
                 _ => return Err(Failure::IgnoredKill(self.patience)),
             }
             self.kill(id, now);
@@ -242,8 +257,8 @@ impl Relay {
         }
         let [stdin, output] = [Window::of(spec); 2];
         let stage = Stage::Starting(Launch::of(spec));
-        self.commands
-            .insert(id, Command { stage, stdin, output, deadline: None, killed: false, timed_out: false });
+        let (deadline, time_held, killed, timed_out) = Default::default();
+        self.commands.insert(id, Command { stage, stdin, output, deadline, time_held, killed, timed_out });
         self.most_at_once = self.most_at_once.max(self.commands.len());
         self.set_deadline(id, spec.timeout.and_then(|timeout| now.checked_add(timeout)));
         Ok(())
@@ -252,11 +267,30 @@ impl Relay {
     fn kill(&mut self, id: CommandId, now: Instant) {
         let Some(command) = self.commands.get_mut(&id).filter(|command| !command.killed) else { return };
         command.killed = true;
-        if !matches!(command.stage, Stage::Stopped { .. }) {
+        let patience = self.patience;
+        if command.has_stopped() {
+            self.time_last_output(id, now, |left| Some(left.unwrap_or(patience).min(patience)));
+        } else {
             // The end of a pause adds all of its length.
-            self.set_deadline(id, Some(self.paused.unwrap_or(now) + self.patience));
+            self.set_deadline(id, Some(self.paused.unwrap_or(now) + patience));
         }
         self.actions.push(Action::Guest(ToAgent::Command(id, ToCommand::Kill)));
+    }
+
+    /// A stopped command's time passes only while its reader leaves it room. `change` is given what is left.
+    fn time_last_output(
+        &mut self,
+        id: CommandId,
+        now: Instant,
+        change: impl FnOnce(Option<Duration>) -> Option<Duration>,
+    ) {
+        let Some(command) = self.commands.get_mut(&id).filter(|command| command.has_stopped()) else {
+            return;
+        };
+        let now = self.paused.unwrap_or(now);
+        let (left, has_room) = (change(command.time_left(now)), command.output.room() > 0);
+        command.time_held = left.filter(|_| !has_room);
+        self.set_deadline(id, left.filter(|_| has_room).and_then(|left| now.checked_add(left)));
     }
 
     fn set_deadline(&mut self, id: CommandId, deadline: Option<Instant>) {
@@ -374,16 +408,46 @@ mod tests {
         assert_eq!(relay.tick(start + 1020 * SECOND), Err(Failure::IgnoredKill(20 * SECOND)));
     }
 
+    fn stopped(timeout: Option<Duration>) -> (Relay, Instant) {
+        let (mut relay, now) = running(timeout);
+        relay.guest_sent(FromAgent::Stopped { id: 1, by_signal: false, out_of_memory: false }, now).unwrap();
+        (relay, now)
+    }
+
+    #[test]
+    fn to_say_that_it_has_stopped_saves_no_command_from_its_time_out_or_a_kill() {
+        for timeout in [Some(SECOND), None] {
+            let (mut relay, start) = stopped(timeout);
+            if timeout.is_none() {
+                relay.owner_sent(1, ToCommand::Kill, start + SECOND, |_| Ok(()));
+            }
+            relay.guest_sent(output(1), start + 20 * SECOND).unwrap();
+            relay.tick(start + 20 * SECOND).unwrap();
+            assert_eq!(relay.tick(start + 21 * SECOND), Err(Failure::IgnoredKill(20 * SECOND)));
+        }
+    }
+
+    #[test]
+    fn a_command_that_has_stopped_sends_only_what_its_pipes_held() {
+        let (mut relay, now) = stopped(None);
+        let pieces = (0..99).take_while(|_| {
+            relay.owner_sent(1, ToCommand::OutputCredit(cost(CHUNK)), now, |_| Ok(()));
+            relay.guest_sent(output(CHUNK), now).is_ok()
+        });
+        assert_eq!(pieces.count(), 34);
+    }
+
     #[test]
     fn a_command_that_stopped_in_time_may_be_read_late() {
-        let (mut relay, start) = running(Some(SECOND));
-        relay
-            .guest_sent(FromAgent::Stopped { id: 1, by_signal: false, out_of_memory: false }, start)
-            .unwrap();
-        relay.tick(start + 2 * SECOND).unwrap();
-        relay
-            .guest_sent(FromAgent::Command(1, FromCommand::Exited(Exit::Code(0))), start + 2 * SECOND)
-            .unwrap();
+        let (mut relay, start) = stopped(Some(SECOND));
+        for _ in 0..4 {
+            relay.guest_sent(output(WINDOW / 4 - cost(0)), start).unwrap();
+        }
+        let late = start + 999 * SECOND;
+        relay.tick(late).unwrap();
+        relay.owner_sent(1, ToCommand::OutputCredit(WINDOW), late, |_| Ok(()));
+        assert_eq!(relay.time_left(1, late), Some(Some(21 * SECOND)));
+        relay.guest_sent(FromAgent::Command(1, FromCommand::Exited(Exit::Code(0))), late).unwrap();
         let exited = CommandEvent::Exited { exit: Exit::Code(0), timed_out: false, out_of_memory: None };
         assert_eq!(relay.actions().last(), Some(Action::Owner(1, exited)));
         assert_eq!(relay.next_deadline(), None);

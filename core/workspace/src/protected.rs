@@ -95,13 +95,7 @@ impl Survey {
     }
 
     fn of(mut self, writable: &[PathBuf], policy: &[PathBuf]) -> Self {
-        // A repository's hooks may be in a folder of it that is given alone.
-        let above: BTreeSet<_> = writable.iter().flat_map(|root| root.ancestors().skip(1)).collect();
-        let above = above.iter().map(|folder| folder.join(".git")).filter(|path| path.exists());
-        // With no repository there, the user's own settings may still lead into the folder.
-        for dot_git in above.chain(writable.iter().map(|root| root.join(".git"))) {
-            self.follow_settings(&dot_git, writable);
-        }
+        repositories_around(writable).for_each(|dot_git| self.follow_settings(&dot_git, writable));
         writable.iter().for_each(|root| self.search(root, writable));
         policy.iter().for_each(|path| self.protect(path.clone(), writable));
         self
@@ -226,6 +220,23 @@ impl Gap {
             ),
         }
     }
+}
+
+/// Refuses at the start what would have all changes left out at the end. `work_trees` are relative to `root`.
+pub fn check_settings(root: &Path, work_trees: &[PathBuf]) -> Result<(), Error> {
+    let within = work_trees.iter().map(|tree| root.join(tree).join(".git"));
+    for dot_git in repositories_around(&[root.into()]).chain(within) {
+        git::named_by_settings(&dot_git).map_err(|Unread(file)| Gap::Settings(file).refusal())?;
+    }
+    Ok(())
+}
+
+/// A repository's hooks may be in a folder of it that is given alone.
+fn repositories_around(roots: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let above: BTreeSet<_> = roots.iter().flat_map(|root| root.ancestors().skip(1)).collect();
+    let above = above.into_iter().map(|folder| folder.join(".git")).filter(|path| path.exists());
+    // With no repository there, the user's own settings may still lead into the folder.
+    above.chain(roots.iter().map(|root| root.join(".git")))
 }
 
 /// What the user named as writable is not.

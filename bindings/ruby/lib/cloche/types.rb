@@ -144,7 +144,7 @@ module Cloche
       CODE = :io
     end
 
-    # An SDK's call was cancelled.
+    # A call was cancelled.
     class Cancelled < Error
       CODE = :cancelled
     end

@@ -215,7 +215,7 @@ export type ErrorCode =
   | "memory_not_saved"
   /** The host refused something: a file, a process, a descriptor. */
   | "io"
-  /** An SDK's call was cancelled. */
+  /** A call was cancelled. */
   | "cancelled"
   /** A fault in cloche itself. */
   | "internal";

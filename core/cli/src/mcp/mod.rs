@@ -56,8 +56,8 @@ async fn try_mcp(Mcp { command, settings }: Mcp) -> Result<u8> {
         ended = session => ended,
         signal = signals::next(&mut notices) => Ok(128 + signal),
     };
-    // The session's end has cancelled the calls that hold the lock. A signal does not interrupt what follows.
-    run::finish(&mut *sandbox.write().await, ended, crate::review::summarise).await
+    // The session's end has cancelled the calls that hold the lock.
+    run::finish(&mut *sandbox.write().await, ended, crate::review::summarise, &mut notices).await
 }
 
 /// Writes to stdout, and says whether the client is still there.

@@ -105,6 +105,7 @@ impl SandboxBuilder {
         let readable = folders.iter().map(|folder| folder.host.clone().into()).collect();
         let reach = Reach { readable, writable: baseline.writable().into() };
         check_machine_policy_is_safe(&reach)?;
+        check_trust_is_safe(&reach)?;
         let (mut policy, presets) = self.network.policy(&reach)?;
         self.hold_to_ceiling(&mut policy, &implied, &reach)?;
         let mut gateway = self.network.gateway(policy, &presets)?;
@@ -226,6 +227,7 @@ impl SandboxBuilder {
         let plan = cloche_workspace::plan(&requests, &own)?;
         // `apply` must not write these either. A live folder that holds them is refused.
         own.inputs.extend(MachinePolicy::path().into_iter().chain(crate::agents::places()));
+        own.inputs.extend(trusted_cas().map(|(_, path)| path));
         Ok((plan, volumes, own))
     }
 
@@ -270,6 +272,26 @@ fn check_machine_policy_is_safe(reach: &Reach) -> Result<()> {
             "mount that folder read-only, or a smaller one",
         )),
     }
+}
+
+/// The gateway reads these CAs when it first needs them, and sends secrets to whom they vouch for.
+fn check_trust_is_safe(reach: &Reach) -> Result<()> {
+    match trusted_cas().find(|(_, path)| reach.can_write(path) || reach.can_write_below(path)) {
+        None => Ok(()),
+        Some((variable, path)) => Err(invalid(
+            format!("the guest could write the CAs that {variable} names, {}", quoted(path)),
+            format!("unset {variable}, or keep them outside the writable folders"),
+        )),
+    }
+}
+
+fn trusted_cas() -> impl Iterator<Item = (&'static str, PathBuf)> {
+    let file = std::env::var_os("SSL_CERT_FILE").map(|path| ("SSL_CERT_FILE", path.into()));
+    let folders = std::env::var_os("SSL_CERT_DIR").unwrap_or_default();
+    let folders: Vec<_> = std::env::split_paths(&folders).map(|path| ("SSL_CERT_DIR", path)).collect();
+    file.into_iter()
+        .chain(folders)
+        .filter_map(|(variable, path)| Some((variable, std::path::absolute(path).ok()?)))
 }
 
 /// The one that was named, else that of `CLOCHE_ENGINE`.

@@ -20,6 +20,7 @@ pub type ClientId = u64;
 pub type Stream = (ClientId, CommandId);
 
 const CREATOR: ClientId = 1;
+const SIGTERM: i32 = 15;
 
 pub struct Hub {
     /// Dropping it ends the sandbox.
@@ -63,9 +64,17 @@ enum Sequel {
 
 struct Stopping {
     why: &'static str,
-    /// The command that ends the others, and flushes the disk.
-    command: CommandId,
+    step: Step,
     deadline: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    /// By the command that ends the others, and flushes the disk.
+    Settling(CommandId),
+    /// That could not start, as the others leave it no room. So they are ended from here first.
+    Terminating,
+    Killing,
 }
 
 impl Hub {
@@ -201,7 +210,10 @@ impl Hub {
 
     /// Its deadline has come.
     pub fn tick(&mut self) {
-        if self.stopping.is_some() {
+        if self.step() == Some(Step::Terminating) {
+            self.tell_commands(|| ToCommand::Kill);
+            self.go_on_to(Step::Killing, self.patience);
+        } else if self.stopping.is_some() {
             self.to_sandbox = None;
         } else if self.end_of_life.is_some_and(|end| end <= Instant::now()) {
             self.stop("it reached its maximum age");
@@ -244,7 +256,8 @@ impl Hub {
     }
 
     fn command_did(&mut self, id: CommandId, event: CommandEvent) {
-        let is_last = matches!(event, CommandEvent::Failed(_) | CommandEvent::Exited { .. });
+        let has_failed = matches!(event, CommandEvent::Failed(_));
+        let is_last = has_failed || matches!(event, CommandEvent::Exited { .. });
         match self.owners.get(&id) {
             Some((client, theirs)) => self.tell(*client, &FromSupervisor::Command(*theirs, event)),
             None => self.backgrounds.command_did(id, event),
@@ -252,8 +265,19 @@ impl Hub {
         if is_last {
             self.owners.remove(&id).and_then(|stream| self.commands.remove(&stream));
             self.last_active = Instant::now();
-            self.to_sandbox
-                .take_if(|_| self.stopping.as_ref().is_some_and(|stopping| stopping.command == id));
+            let has_commands = self.running().next().is_some();
+            match self.step() {
+                Some(Step::Settling(command)) if command == id && has_failed && has_commands => {
+                    self.tell_commands(|| ToCommand::Signal(SIGTERM));
+                    self.go_on_to(Step::Terminating, GRACE);
+                }
+                Some(Step::Settling(command)) if command == id => self.to_sandbox = None,
+                Some(Step::Terminating | Step::Killing) if !has_commands => {
+                    let step = self.settle();
+                    self.go_on_to(step, GRACE + self.patience);
+                }
+                _ => {}
+            }
         }
     }
 
@@ -309,19 +333,42 @@ impl Hub {
 
     fn stop(&mut self, why: &'static str) {
         if self.stopping.is_none() {
-            let command = self.fresh_id();
-            let (root, task) = (|| b"/".to_vec().into(), Some(FileTask::Settle));
-            let spec = CommandSpec {
-                arguments: vec![root()],
-                directory: Some(root()),
-                task,
-                user: Some("0".into()),
-                ..CommandSpec::default()
-            };
-            self.send(&ToSupervisor::Ask(command, Question::Resume));
-            self.send(&ToSupervisor::Command(command, ToCommand::Start(spec.into())));
-            self.stopping = Some(Stopping { why, command, deadline: Instant::now() + GRACE + self.patience });
+            let step = self.settle();
+            self.stopping = Some(Stopping { why, step, deadline: Instant::now() + GRACE + self.patience });
         }
+    }
+
+    fn settle(&mut self) -> Step {
+        let command = self.fresh_id();
+        let (root, task) = (|| b"/".to_vec().into(), Some(FileTask::Settle));
+        let spec = CommandSpec {
+            arguments: vec![root()],
+            directory: Some(root()),
+            task,
+            user: Some("0".into()),
+            ..CommandSpec::default()
+        };
+        self.send(&ToSupervisor::Ask(command, Question::Resume));
+        self.send(&ToSupervisor::Command(command, ToCommand::Start(spec.into())));
+        Step::Settling(command)
+    }
+
+    fn step(&self) -> Option<Step> {
+        self.stopping.as_ref().map(|stopping| stopping.step)
+    }
+
+    fn go_on_to(&mut self, step: Step, time: Duration) {
+        if let Some(stopping) = &mut self.stopping {
+            (stopping.step, stopping.deadline) = (step, Instant::now() + time);
+        }
+    }
+
+    fn running(&self) -> impl Iterator<Item = CommandId> {
+        self.owners.keys().copied().chain(self.backgrounds.running())
+    }
+
+    fn tell_commands(&self, message: impl Fn() -> ToCommand) {
+        self.running().for_each(|id| self.send(&ToSupervisor::Command(id, message())));
     }
 
     fn is_closed_to(&self, client: ClientId) -> bool {
@@ -329,10 +376,7 @@ impl Hub {
     }
 
     fn end_of_idling(&self) -> Option<Instant> {
-        let is_idle = self.owners.is_empty()
-            && self.askers.is_empty()
-            && self.backgrounds.running().next().is_none()
-            && !self.status.is_paused;
+        let is_idle = self.running().next().is_none() && self.askers.is_empty() && !self.status.is_paused;
         self.last_active.checked_add(self.idle_timeout.filter(|_| is_idle)?)
     }
 

@@ -81,6 +81,7 @@ impl Review {
             work_trees.push(work_tree.to_owned());
             entries.extend(if brought.is_empty() { vec![entry] } else { brought });
         }
+        crate::protected::check_settings(&self.root, &work_trees)?;
         if let Some(outside) =
             self.outside.as_ref().filter(|_| entries.iter().any(|entry| entry.form == Form::Moved))
         {

@@ -73,6 +73,10 @@ pub unsafe fn enter(plan: &Plan<'_>) -> Result<(Confinement, Option<Cell>), Unav
         super::holes::open_layout();
     }
     let no_landlock = landlock::check().err();
+    // It could make the image's file writable, and open that again by its descriptor.
+    if let Some(why) = no_landlock.clone().filter(|_| plan.writes()) {
+        return Err(why.within("writable folders and volumes need Landlock"));
+    }
     landlock::restrict_engine(plan)?;
     seccomp::restrict_engine(plan)?;
 

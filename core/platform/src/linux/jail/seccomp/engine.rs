@@ -97,7 +97,8 @@ pub fn restrict_engine(plan: &Plan<'_>) -> Result<(), Unavailable> {
     if !plan.disks.is_empty() {
         calls.extend(freely(BLOCK_DEVICE));
     }
-    // Folders come only with namespaces, where every other path is on a read-only mount.
+    // Writable folders come only with namespaces and Landlock, which keep all else from being written. Neither
+    // covers the mode, times and attributes of a file that was open before the jail.
     if plan.writes() {
         calls.extend(freely(FILE_SERVER_THAT_WRITES).chain(without_set_id()));
     }

@@ -1,0 +1,23 @@
+"""Runs a program as on a kernel that has no Landlock."""
+
+import ctypes
+import errno
+import os
+import struct
+import sys
+
+LANDLOCK_CREATE_RULESET = 444
+PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
+LOAD, JUMP_IF_EQUAL, RETURN, FAIL, ALLOW = 0x20, 0x15, 0x06, 0x50000, 0x7FFF0000
+
+steps = [
+    (LOAD, 0, 0, 0),
+    (JUMP_IF_EQUAL, 0, 1, LANDLOCK_CREATE_RULESET),
+    (RETURN, 0, 0, FAIL | errno.ENOSYS),
+    (RETURN, 0, 0, ALLOW),
+]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+program = struct.pack("HP", len(steps), ctypes.addressof(code))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program) == 0
+os.execv(sys.argv[1], sys.argv[1:])
