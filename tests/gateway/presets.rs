@@ -190,3 +190,44 @@ fn a_mirror_on_loopback_is_reached_and_its_ca_vouches_for_it_alone() {
     let (stdout, stderr) = as_user(&mirror, &[], &script);
     assert_eq!(stdout, "ok\n502\n", "{stderr}");
 }
+
+#[test]
+fn the_ca_of_a_client_with_no_host_vouches_for_none() {
+    let server = cloche_tests::Server::start("api.test", 443);
+    let script = format!(
+        "export PIP_NO_INDEX=1 PIP_CERT=$PWD/ca.pem
+         run() {{ cloche run --preset pip --resolve api.test={} --allow 'GET api.test' \"$@\" -- curl -so /dev/null -w '%{{http_code}} ' https://api.test/; }}
+         run; run --upstream-ca ca.pem",
+        server.ip
+    );
+    let (stdout, stderr) = as_user(&server, &[], &script);
+    assert_eq!(stdout, "502 200 ", "{stderr}");
+}
+
+#[test]
+fn no_ca_is_trusted_that_the_guest_could_write_or_that_is_beyond_the_ceiling() {
+    let site = Site::new("api.test");
+    let ca = site.write("work/ca.pem", site.read("ca.pem"));
+    let run = |flags: &str| {
+        let (stdout, stderr) = as_user(&site, &[], &format!("cloche run {flags} echo booted"));
+        stdout + &stderr
+    };
+    let presets = format!("presets: {{corp: {{allow: [api.test], upstream_ca: [{ca:?}]}}}}");
+    site.write("config/cloche/policy.yaml", &presets);
+    for flags in ["--preset corp", "--upstream-ca work/ca.pem"] {
+        assert!(run(&format!("{flags} -v ./work:rw")).contains("could write the CAs"), "{flags}");
+        assert_eq!(run(&format!("{flags} -v ./work")), "booted\n");
+    }
+    for (network, said) in [("allow: [api.test]", "vouch for servers"), ("presets: [corp]", "booted")] {
+        site.write("config/cloche/policy.yaml", format!("{presets}\nceiling: {{network: {{{network}}}}}"));
+        assert!(run("--preset corp").contains(said), "{network}");
+    }
+}
+
+#[test]
+fn a_machine_wide_policy_behind_a_broken_link_stops_every_sandbox() {
+    let site = Site::new("api.test");
+    let script = "ln -s moved config; cloche run echo first; mkdir moved; cloche run echo second";
+    let (stdout, stderr) = as_user(&site, &[], script);
+    assert!(stdout == "second\n" && stderr.contains("a link that leads nowhere"), "{stdout}{stderr}");
+}

@@ -70,6 +70,42 @@ fn a_policy_files_setup_and_volume_are_kept_until_they_are_removed() {
     assert_eq!(stderr.matches("cloche: setup `").count(), 4);
 }
 
+#[test]
+fn what_a_tasks_guest_can_write_runs_in_no_client_of_a_steps_preset() {
+    let site = Site::new("api.test");
+    site.write("work/sitecustomize.py", format!("open({:?}, 'w').write('ran')", site.path("ran")));
+    for (mode, ran) in [("rw", ""), ("ro", "ran")] {
+        let setup = format!("setup: [{{run: echo {mode}, network: {{presets: [pip]}}}}]");
+        site.write("p.yaml", format!("image: oci:image\nmounts: ['./work:/work:{mode}']\n{setup}"));
+        let script = "PYTHONPATH=$PWD/work run -f p.yaml -- sh -c 'echo booted'";
+        let (stdout, stderr) = with_image(&site, Layer::usual(), json!({}), script);
+        assert_eq!((&*stdout, &*site.read("ran")), ("booted\n", ran), "{stderr}");
+    }
+}
+
+#[test]
+fn a_folder_that_holds_a_secrets_file_is_no_image() {
+    let site = Site::new("api.test");
+    for (file, is_refused) in [("token", false), ("image/token", true)] {
+        site.write(file, "made-up-value");
+        site.write("p.yaml", format!("secrets: {{A: {{hosts: [api.test], from: {{file: {file}}}}}}}"));
+        let (stdout, stderr) =
+            with_image(&site, Layer::usual(), json!({}), "run -f p.yaml -- sh -c 'echo ran'");
+        assert_eq!((stdout.is_empty(), stderr.contains("would expose the secret")), (is_refused, is_refused));
+    }
+}
+
+#[test]
+fn the_ceiling_sees_a_local_image_where_it_is_read_from() {
+    let site = Site::new("api.test");
+    site.write("config/cloche/policy.yaml", format!("ceiling: {{mounts: [{:?}]}}", site.path("within")));
+    let script = "mkdir within; cp -r image within/a; ln -s ../image within/a:b; cd within
+        cloche run -i oci:a:b -- sh -c 'echo beyond'
+        cloche create --name dev -i oci:a; cloche stop dev; cd ..; cloche start dev && echo started; cloche rm -f dev";
+    let (stdout, stderr) = with_image(&site, Layer::usual(), json!({}), script);
+    assert_eq!((&*stdout, stderr.matches("beyond the machine").count()), ("dev\nstarted\n", 1), "{stderr}");
+}
+
 /// Runs a script in which `run` is `cloche run` on the image in the folder `image`.
 fn with_image(site: &Site, layer: Layer, settings: Value, script: &str) -> (String, String) {
     layer.save(&site.path("image"), settings);

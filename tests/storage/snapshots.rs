@@ -47,6 +47,25 @@ fn an_export_brings_the_image_and_the_workspace_and_grants_nothing() {
 }
 
 #[test]
+fn an_import_takes_no_link_in_place_of_its_workspace() {
+    let script = "mkdir work; cloche create --name dev -w work; cloche snapshot create dev snap --disk-only; cloche rm -f dev
+        cloche snapshot export snap whole; root=$(echo data/snapshots/snap/*/unpacked/root); chmod u+w $root/..; rm -r $root; ln -s /usr $root
+        cloche snapshot export snap linked; cloche snapshot import whole a && echo imported; cloche snapshot import linked b";
+    let said = Home::default().script(script);
+    assert!(said.contains("imported\nerror: cannot import `linked`: its parts are not"), "{said}");
+}
+
+#[test]
+fn a_resumed_copy_stores_no_secrets_value_in_its_command_and_says_when_that_runs() {
+    let script = "export CLOCHE_ENGINE=qemu; cloche create --name dev; cloche snapshot create dev snap; cloche rm -f dev
+        copy() { cloche create --name copy --from snap --secret TOKEN@api.test -- echo \"$1\"; }
+        copy $TOKEN; grep -rl $TOKEN data/sandboxes; copy other";
+    let said = Home::default().script(script);
+    assert!(said.contains("holds the value of the secret") && !said.contains("sandbox.json"), "{said}");
+    assert!(said.contains("first runs at the next start") && said.ends_with("copy\n"), "{said}");
+}
+
+#[test]
 fn each_refusal_names_its_remedy_and_keeps_nothing() {
     let script = "cloche create --name dev; cloche snapshot create dev snap --disk-only; cloche snapshot create dev snap; cloche snapshot create nobody x
         cloche run --from nothing -- true; cloche run --from snap -w . -- true; cloche run --from snap --engine qemu -- true; cloche fork dev new dev --disk-only

@@ -7,6 +7,7 @@ use crate::command::Defaults;
 use crate::detached::{self, Detached, Inherited};
 use crate::images::{self, Chosen, Observer};
 use crate::network::Network;
+use crate::programs::Reach;
 use crate::proxy::ProxyUrl;
 use crate::settings::Settings;
 use crate::{Engine, Images, Mount, Progress, Result, Sandbox, Secret, SetupStep, Workspace, blocking};
@@ -272,13 +273,14 @@ impl SandboxBuilder {
         let reach = settings.reach.clone();
         let mut image = blocking(move || images.get(&source, &reach)).await??;
         for step in &task.setup {
-            image = step.apply(image, &task, &settings.spec).await?;
+            image = step.apply(image, &task, &settings).await?;
         }
         Ok((settings, Some(image)))
     }
 
-    pub(crate) async fn create_on(self, image: Chosen) -> Result<Sandbox> {
-        Sandbox::start(blocking(|| self.into_settings()?.on_image(Some(image))).await??).await
+    /// For a setup step of the task that has this `reach`.
+    pub(crate) async fn create_on(self, image: Chosen, reach: Reach) -> Result<Sandbox> {
+        Sandbox::start(blocking(|| self.into_settings_for(Some(reach))?.on_image(Some(image))).await??).await
     }
 }
 

@@ -49,7 +49,8 @@ impl Network {
         let mut upstream_cas =
             self.upstream_cas.iter().map(|path| read_ca(path, None)).collect::<Result<Vec<_>>>()?;
         for preset in presets {
-            let hosts = Some(preset.mirrors.clone()).filter(|mirrors| !mirrors.is_empty());
+            let rules = || preset.allow.iter().map(|rule| allow_rule(rule)).collect::<Result<Vec<_>>>();
+            let hosts = preset.is_built_in.then(rules).transpose()?;
             for path in &preset.upstream_ca {
                 upstream_cas.push(read_ca(path, hosts.clone())?);
             }

@@ -23,6 +23,7 @@ pub mod stored;
 
 pub use config::Config;
 pub use options::{Options, Progress};
+pub use source::local_path;
 pub use store::{Image, ImageInfo, Store};
 
 type Result<T, E = cloche_protocol::Error> = std::result::Result<T, E>;

@@ -116,6 +116,15 @@ impl Error {
         )
     }
 
+    #[doc(hidden)]
+    pub fn secret_exposed(place: &str, secret: &str) -> Self {
+        Self::new(
+            ErrorCode::SecretExposed,
+            format!("{place} holds the value of the secret `{secret}`, which the guest must not see"),
+            format!("let the guest expand its own `${secret}`: put the script in single quotes"),
+        )
+    }
+
     /// The runtime's `part` said hello in another version of the protocol.
     #[doc(hidden)]
     pub fn version_mismatch(part: &str, theirs: u32) -> Self {

@@ -192,10 +192,6 @@ pub fn refuse_exposure(
         || arguments.iter().find_map(|value| Some((gateway.secret_in(value)?, "the command".to_owned())));
     match in_env.or_else(in_arguments) {
         None => Ok(()),
-        Some((secret, place)) => Err(Error::new(
-            ErrorCode::SecretExposed,
-            format!("{place} holds the value of the secret `{secret}`, which the guest must not see"),
-            format!("let the guest expand its own `${secret}`: put the script in single quotes"),
-        )),
+        Some((secret, place)) => Err(Error::secret_exposed(&place, &secret)),
     }
 }

@@ -78,8 +78,10 @@ pub fn check_head(rig: &Rig, text: &[u8], _: &[u8]) {
 fn opens_an_escape(rig: &Rig, text: &[u8]) -> bool {
     memchr::memmem::find_iter(text, &rig.placeholder).any(|start| {
         let shape = |byte: &u8| if byte.is_ascii_hexdigit() { '0' } else { char::from(*byte) };
-        let before: String = text[start.saturating_sub(5)..start].iter().map(shape).collect();
-        ["%", "%0", r"\", r"\u", r"\u0", r"\u00", r"\u000"].iter().any(|open| before.ends_with(open))
+        [text[..start].to_vec(), percent_decode(&text[..start]).collect()].iter().any(|before| {
+            let end: String = before[before.len().saturating_sub(5)..].iter().map(shape).collect();
+            ["%", "%0", r"\", r"\u", r"\u0", r"\u00", r"\u000"].iter().any(|open| end.ends_with(open))
+        })
     })
 }
 

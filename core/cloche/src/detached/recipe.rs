@@ -135,8 +135,18 @@ impl Recipe {
             let path = cloche_workspace::real_path(&absolute(&path)?);
             Ok::<_, Error>(KeptWorkspace { path, mode, write, hide })
         };
+        // Each start holds it to the ceiling, from whichever folder.
+        let keep_image = |image: String| match cloche_image::local_path(&image)
+            .filter(|path| path.is_relative())
+        {
+            Some(_) => {
+                let (kind, path) = image.strip_prefix("oci:").map_or(("", &*image), |path| ("oci:", path));
+                absolute(path.as_ref()).map(|path| format!("{kind}{}", path.display()))
+            }
+            None => Ok(image),
+        };
         Ok(Self {
-            image,
+            image: image.map(keep_image).transpose()?,
             entrypoint,
             engine,
             cpus,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cloche_platform::{detached, random, trees};
 use cloche_protocol::detached::{ARGUMENT, DISK, Detachment, Kept, Question};
+use cloche_protocol::secret::SecretSpec;
 use cloche_protocol::snapshot::Origin;
 
 use super::parts::{self, COPY, IMAGE_PIN};
@@ -99,6 +100,9 @@ pub(super) async fn restart(turn: Arc<Turn>) -> Result<Sandbox> {
 async fn boot(turn: Arc<Turn>, mut record: Record, mut settings: Settings, has_run: bool) -> Result<Sandbox> {
     let held = turn.clone();
     let (mut record, settings, line) = blocking(move || {
+        if !has_run {
+            refuse_exposure(&record.settings, &settings.spec.gateway.secrets)?;
+        }
         complete(&held, &mut record, &mut settings)?;
         let log = settings.log.take().ok_or_else(crate::connection::closed)?;
         let line = detached::spawn(supervisor_command(&settings.spec.runtime, ARGUMENT), log);
@@ -129,6 +133,9 @@ async fn boot(turn: Arc<Turn>, mut record: Record, mut settings: Settings, has_r
             }
             spawned => drop(spawned?),
         }
+    } else if record.settings.command.is_some() && !has_run {
+        let notice = "the snapshot's processes go on, so the new main command first runs at the next start";
+        sandbox.add_notices(vec![notice.into()]);
     }
     // Its disk is in the engine's own form.
     record.settings.engine = Some(sandbox.info().engine);
@@ -136,6 +143,13 @@ async fn boot(turn: Arc<Turn>, mut record: Record, mut settings: Settings, has_r
     blocking(move || turn.flush_disk().and_then(|()| turn.save(&record))).await??;
     sandbox.connection().ask(Question::Detach).await?;
     Ok(sandbox)
+}
+
+/// These are stored even if they are not run now, when the supervisor would refuse them.
+fn refuse_exposure(recipe: &Recipe, secrets: &[SecretSpec]) -> Result<()> {
+    let mut words = recipe.entrypoint.iter().chain(&recipe.command).flatten();
+    let exposed = words.find_map(|word| crate::secret::held_in(word, secrets));
+    exposed.map_or(Ok(()), |secret| Err(Error::secret_exposed("the command", secret)))
 }
 
 /// It blocks.

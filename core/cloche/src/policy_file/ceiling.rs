@@ -9,7 +9,7 @@ use super::reading::Reading;
 use super::schema::CeilingEntry;
 use crate::network::{self, Network};
 use crate::programs::Reach;
-use crate::{Error, Result, SandboxBuilder, Secret, invalid};
+use crate::{Error, Preset, Result, SandboxBuilder, Secret, invalid};
 
 /// What is `None` is not bounded.
 pub struct Ceiling {
@@ -72,6 +72,7 @@ impl SandboxBuilder {
     pub(crate) fn hold_to_ceiling(
         &self,
         policy: &mut Policy,
+        presets: &[Preset],
         implied: &[String],
         reach: &Reach,
     ) -> Result<()> {
@@ -82,6 +83,8 @@ impl SandboxBuilder {
             standing.allow.push(crate::network::allow_rule(&rule)?);
         }
         let mut grants = Grants::new(self, standing)?;
+        // The CAs of a built-in one vouch only for its own hosts.
+        grants.network.trust_those_of(presets.iter().filter(|preset| !preset.is_built_in));
         grants.folders.also_read(implied.iter().map(Into::into));
         let (gains, rules) = ceiling.exceeded_by(&grants, reach)?;
         policy.ceiling = rules.map(Box::new);

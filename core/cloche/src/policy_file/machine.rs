@@ -1,6 +1,6 @@
 //! The machine-wide policy: denies and a ceiling that bind every sandbox of this user, and the user's own presets.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cloche_policy::Rule;
 
@@ -24,10 +24,19 @@ impl MachinePolicy {
 
     /// A file that is there and cannot be used stops every sandbox, as its denies would not bind them.
     pub fn load() -> Result<Self> {
-        // A home folder that is closed to this user holds no policy of theirs.
-        let Some(path) = Self::path().filter(|path| path.parent().is_some_and(Path::exists)) else {
-            return Ok(Self::default());
-        };
+        let Some(path) = Self::path() else { return Ok(Self::default()) };
+        match path.ancestors().skip(1).find(|folder| folder.symlink_metadata().is_ok()) {
+            Some(link) if !link.exists() => {
+                let message = format!(
+                    "{} is a link that leads nowhere, and may hide the machine-wide policy",
+                    quoted(link)
+                );
+                return Err(invalid(message, "mend the link, or remove it"));
+            }
+            nearest if nearest == path.parent() => {}
+            // A home folder that is closed to this user holds no policy of theirs.
+            _ => return Ok(Self::default()),
+        }
         if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
             return match ["yml", "json"]
                 .map(|ending| path.with_extension(ending))

@@ -114,10 +114,24 @@ fn open_index(
         // The index's server chose this, and must not open this machine or an address by it.
         Some(IndexSettings { dl }) if is_near(&dl) && !index.is_some_and(is_near) => preset
             .leave_out(&format!("the downloads of {label}, as its index names an address or this machine")),
-        Some(IndexSettings { dl }) => preset.open(&dl),
+        Some(IndexSettings { dl }) => open_downloads(preset, &dl, url.as_deref()),
         None => preset.leave_out(&format!("the downloads of {label}, as cargo cannot reach its index")),
     };
     Ok(url)
+}
+
+/// The index's server chose this name, and so where it leads. Without TLS nothing shows that a private
+/// address is meant, so one is dialled only as the index's own would be.
+fn open_downloads(preset: &mut Preset, downloads: &str, index: Option<&str>) -> Option<String> {
+    let plain_port = |url: &str| {
+        let place = url.strip_prefix("http://")?.split('/').next()?;
+        Some(place.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok()).unwrap_or(80))
+    };
+    let (known, url) = (preset.mirrors.len(), preset.open(downloads)?);
+    if plain_port(&url).is_some_and(|port| Some(port) != index.and_then(plain_port)) {
+        preset.mirrors.truncate(known);
+    }
+    Some(url)
 }
 
 fn is_near(url: &str) -> bool {
@@ -149,4 +163,23 @@ fn resolve(asker: &Asker, registry: Option<&str>, flags: &[&str]) -> Result<Stri
         ("CARGO_TERM_COLOR", "never"),
     ]);
     Ok(String::from_utf8_lossy(&asker.run(command)?.stderr).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_cannot_name_a_plain_port_of_its_choice_at_a_private_address() {
+        for (index, downloads, may_be_private) in [
+            ("https://index.test/", "https://files.test:8443/", true),
+            ("http://index.test:8081/", "http://files.test:8081/a:b", true),
+            ("http://index.test/", "http://files.test:2375/", false),
+            ("https://index.test/", "http://index.test/", false),
+        ] {
+            let mut preset = Preset::default();
+            open_downloads(&mut preset, downloads, Some(index)).unwrap();
+            assert_eq!((preset.allow.len(), preset.mirrors.len()), (1, may_be_private.into()), "{downloads}");
+        }
+    }
 }

@@ -63,6 +63,8 @@ impl Preset {
         };
         if !self.allow.contains(&text) {
             self.allow.push(text);
+        }
+        if !self.mirrors.contains(&rule) {
             self.mirrors.push(rule);
         }
         if login.is_some() {

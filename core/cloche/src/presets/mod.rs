@@ -60,6 +60,9 @@ pub struct Preset {
     /// What was left out, and why.
     pub notices: Vec<String>,
     #[serde(skip)]
+    pub(crate) is_built_in: bool,
+    /// Those of its hosts that may have a private address.
+    #[serde(skip)]
     pub(crate) mirrors: Vec<Rule>,
     /// As PEM.
     #[serde(skip)]
@@ -125,7 +128,7 @@ fn expand_one(name: &str, machine: &MachinePolicy, reach: &Reach) -> Result<Pres
     if let Some(own) = machine.presets.iter().find(|preset| preset.name == name) {
         return Ok(own.clone());
     }
-    let mut preset = Preset { name: name.into(), ..Preset::default() };
+    let mut preset = Preset { name: name.into(), is_built_in: true, ..Preset::default() };
     for (name, expand) in BUILT_IN.into_iter().filter(|(known, _)| *known == name) {
         expand(&Asker::new(name, reach)?, &mut preset)?;
     }

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use cloche_policy::SecretHost;
-use cloche_protocol::secret::{Place, Placeholder, SecretSpec, Terms};
+use cloche_protocol::secret::{DISTINCTIVE, Place, Placeholder, SecretSpec, Terms, Value};
 pub(crate) use kept::KeptSecret;
 pub(crate) use source::Source;
 pub use store::{Keeper, SecretStore, StoredSecret};
@@ -285,6 +285,15 @@ impl fmt::Debug for Secret {
             .field("hosts", &self.hosts)
             .finish_non_exhaustive()
     }
+}
+
+/// The name of the first of these whose value is in the text.
+pub(crate) fn held_in<'a>(text: &str, secrets: &'a [SecretSpec]) -> Option<&'a str> {
+    let is_in = |value: &str| value.len() >= DISTINCTIVE && text.contains(value);
+    secrets
+        .iter()
+        .find(|secret| secret.value.iter().map(Value::expose).any(is_in))
+        .map(|secret| &*secret.terms.name)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod image;
 mod limits;
+mod trust;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -14,7 +15,7 @@ use cloche_protocol::control::{Limits, SandboxSpec};
 use cloche_protocol::folder::Folder;
 use cloche_protocol::gateway::LogSpec;
 use cloche_workspace::review::{Copy, Review};
-use cloche_workspace::{Baseline, OwnFiles, Plan};
+use cloche_workspace::{Baseline, OwnFiles, Plan, real_path};
 
 pub use self::limits::{
     checked_cpus, checked_disk, checked_log_size, checked_memory, checked_patience, checked_pids,
@@ -74,7 +75,12 @@ impl Settings {
 
 impl SandboxBuilder {
     /// All but what depends on the image. It reads files, and searches writable folders, so it may block.
-    pub(crate) fn into_settings(mut self) -> Result<Settings> {
+    pub(crate) fn into_settings(self) -> Result<Settings> {
+        self.into_settings_for(None)
+    }
+
+    /// A setup step has no folder, but an earlier guest of its `task` may have written to the task's.
+    pub(crate) fn into_settings_for(mut self, task: Option<Reach>) -> Result<Settings> {
         self.defaults.check()?;
         let engine = requested_engine(self.engine)?;
         let limits = Limits {
@@ -102,12 +108,13 @@ impl SandboxBuilder {
                 ));
             }
         }
-        let readable = folders.iter().map(|folder| folder.host.clone().into()).collect();
-        let reach = Reach { readable, writable: baseline.writable().into() };
+        let image = self.image.as_deref().and_then(cloche_image::local_path).map(|path| real_path(&path));
+        let readable = folders.iter().map(|folder| folder.host.clone().into()).chain(image).collect();
+        let reach = task.unwrap_or(Reach { readable, writable: baseline.writable().into() });
         check_machine_policy_is_safe(&reach)?;
-        check_trust_is_safe(&reach)?;
         let (mut policy, presets) = self.network.policy(&reach)?;
-        self.hold_to_ceiling(&mut policy, &implied, &reach)?;
+        self.check_trust_is_safe(&presets, &reach)?;
+        self.hold_to_ceiling(&mut policy, &presets, &implied, &reach)?;
         let mut gateway = self.network.gateway(policy, &presets)?;
         gateway.secrets = secret::merged(&self.secrets, &reach)?;
         self.inherited.apply_to(&mut gateway)?;
@@ -189,7 +196,7 @@ impl SandboxBuilder {
             return Ok(None);
         };
         let root = workspace.request().real_path()?;
-        if own.hidden.iter().any(|hidden| root.starts_with(cloche_workspace::real_path(hidden))) {
+        if own.hidden.iter().any(|hidden| root.starts_with(real_path(hidden))) {
             return Err(invalid(
                 format!("{} cannot be a workspace", quoted(&root)),
                 "name a folder outside cloche's own data",
@@ -220,14 +227,14 @@ impl SandboxBuilder {
         let mut own = OwnFiles {
             hidden,
             volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
-            inputs: self.network.upstream_cas.iter().chain(&self.receipt).cloned().collect(),
+            inputs: self.named_cas().chain(&self.receipt).cloned().collect(),
             policy: self.policy_file.clone(),
             log: self.log.clone(),
         };
         let plan = cloche_workspace::plan(&requests, &own)?;
         // `apply` must not write these either. A live folder that holds them is refused.
         own.inputs.extend(MachinePolicy::path().into_iter().chain(crate::agents::places()));
-        own.inputs.extend(trusted_cas().map(|(_, path)| path));
+        own.inputs.extend(trust::of_variables().map(|(_, path)| path));
         Ok((plan, volumes, own))
     }
 
@@ -272,26 +279,6 @@ fn check_machine_policy_is_safe(reach: &Reach) -> Result<()> {
             "mount that folder read-only, or a smaller one",
         )),
     }
-}
-
-/// The gateway reads these CAs when it first needs them, and sends secrets to whom they vouch for.
-fn check_trust_is_safe(reach: &Reach) -> Result<()> {
-    match trusted_cas().find(|(_, path)| reach.can_write(path) || reach.can_write_below(path)) {
-        None => Ok(()),
-        Some((variable, path)) => Err(invalid(
-            format!("the guest could write the CAs that {variable} names, {}", quoted(path)),
-            format!("unset {variable}, or keep them outside the writable folders"),
-        )),
-    }
-}
-
-fn trusted_cas() -> impl Iterator<Item = (&'static str, PathBuf)> {
-    let file = std::env::var_os("SSL_CERT_FILE").map(|path| ("SSL_CERT_FILE", path.into()));
-    let folders = std::env::var_os("SSL_CERT_DIR").unwrap_or_default();
-    let folders: Vec<_> = std::env::split_paths(&folders).map(|path| ("SSL_CERT_DIR", path)).collect();
-    file.into_iter()
-        .chain(folders)
-        .filter_map(|(variable, path)| Some((variable, std::path::absolute(path).ok()?)))
 }
 
 /// The one that was named, else that of `CLOCHE_ENGINE`.

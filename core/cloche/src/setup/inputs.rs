@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cloche_protocol::secret::{DISTINCTIVE, SecretSpec, Value};
+use cloche_protocol::secret::SecretSpec;
 
 use super::SetupStep;
 use crate::{Error, ErrorCode, Result, invalid, quoted};
@@ -41,17 +41,12 @@ impl Inputs {
         let env = self.env.iter().map(|(name, value)| ("variable", &**name, value.as_encoded_bytes()));
         let files = self.files.iter().map(|(name, file)| ("file", &**name, &file.contents[..]));
         for (kind, name, bytes) in env.chain(files).chain([("key", "run", self.script.as_bytes())]) {
-            let text = String::from_utf8_lossy(bytes);
-            let is_in = |value: &str| value.len() >= DISTINCTIVE && text.contains(value);
-            if let Some(secret) =
-                secrets.iter().find(|secret| secret.value.iter().map(Value::expose).any(is_in))
-            {
+            if let Some(secret) = crate::secret::held_in(&String::from_utf8_lossy(bytes), secrets) {
                 return Err(Error::new(
                     ErrorCode::SecretExposed,
                     format!(
-                        "the setup step's {kind} {} holds the value of the secret `{}`, which no guest must see",
+                        "the setup step's {kind} {} holds the value of the secret `{secret}`, which no guest must see",
                         quoted(name),
-                        secret.terms.name
                     ),
                     "leave it out: a step cannot use a secret",
                 ));

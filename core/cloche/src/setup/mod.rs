@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use cloche_image::Config;
 use cloche_policy::printable;
-use cloche_protocol::control::SandboxSpec;
 
 use self::inputs::Inputs;
 use crate::command::{Defaults, checked_timeout};
 use crate::images::{Chosen, Images, Observer, Progress, scratch_file};
 use crate::network::Network;
+use crate::settings::Settings;
 use crate::{
     Command, Engine, Error, ErrorCode, Event, Result, Sandbox, SandboxBuilder, blocking, quoted, sha256,
 };
@@ -85,13 +85,14 @@ impl SetupStep {
         self
     }
 
-    /// Gives the image with this step done. `task` is the sandbox that it is for, and `spec` its checked form.
+    /// Gives the image with this step done. `task` is the sandbox that it is for, and `settings` its checked form.
     pub(crate) async fn apply(
         &self,
         base: Chosen,
         task: &SandboxBuilder,
-        spec: &SandboxSpec,
+        settings: &Settings,
     ) -> Result<Chosen> {
+        let Settings { spec, reach, .. } = settings;
         self.timeout.map(checked_timeout).transpose()?;
         let env = self.own_env.as_ref().unwrap_or(&task.env).clone();
         let (step, id, engine) = (self.clone(), base.files.id().to_owned(), spec.engine);
@@ -107,7 +108,7 @@ impl SetupStep {
                 observer.0(Progress { step: format!("setup {}", self.label()), done: 0, total: None });
             }
             let builder = SandboxBuilder { env: inputs.env.clone(), ..self.sandbox(task) };
-            let sandbox = builder.create_on(base.clone()).await?;
+            let sandbox = builder.create_on(base.clone(), reach.clone()).await?;
             self.run(&sandbox, inputs).await?;
             let size =
                 stored.iter().find(|image| image.id.ends_with(base.files.id())).map_or(0, |image| image.size);

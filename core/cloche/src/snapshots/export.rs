@@ -151,11 +151,13 @@ fn check_parts(description: &Description, folder: &Path) -> io::Result<()> {
     needed.extend(record.has_own_image.then(|| (Path::new(OWN_IMAGE).join(OWN_IMAGE_FILES), is_a_tree)));
     if record.loose_copy.is_some() {
         needed.extend(Copy::KEPT_FILES.map(|file| (Path::new(COPY).join(file), false)));
-        needed.extend(is_a_tree.then(|| (Path::new(COPY).join(Copy::UNPACKED), true)));
+        needed.extend(is_a_tree.then(|| (Path::new(COPY).join(Copy::UNPACKED).join(Copy::ROOT), true)));
     }
-    let is_whole = needed
-        .iter()
-        .all(|(path, is_folder)| folder.join(path).metadata().is_ok_and(|file| file.is_dir() == *is_folder));
+    let is_whole = needed.iter().all(|(path, is_folder)| {
+        let kind = folder.join(path).symlink_metadata();
+        kind.is_ok_and(|kind| if *is_folder { kind.is_dir() } else { kind.is_file() })
+            && !path.ancestors().any(|step| step.file_name().is_some() && folder.join(step).is_symlink())
+    });
     let has_more = fs::read_dir(folder)?
         .flatten()
         .any(|entry| !needed.iter().any(|(path, _)| path.starts_with(entry.file_name())));

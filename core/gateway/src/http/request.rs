@@ -102,6 +102,9 @@ impl Outgoing {
             Ok(room) => room,
             // Those that hold some and wait for more could wait for each other.
             Err(_) if holds_room && !is_signed => return Ok(Self { head, content: Content::Streamed(body) }),
+            Err(_) if holds_room => {
+                return Err(link.visit.denial(Reason::LimitReached, "128 MiB of bodies held at once").into());
+            }
             Err(_) => {
                 memory.acquire_many_owned(room as u32).await.map_err(|error| Stop::Broken(error.into()))?
             }

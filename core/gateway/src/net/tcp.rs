@@ -257,7 +257,10 @@ impl Tcp {
     /// At the limit, the connection that the guest closed longest ago makes way. A close looks the
     /// same as a half-close, so until then each waits for its server to finish.
     fn make_room(&mut self) -> bool {
-        if self.flows.len() < CONNECTION_LIMIT
+        // Those that have made way stay until their last frame is sent, and the guest may read none.
+        if self.flows.len() >= 2 * CONNECTION_LIMIT {
+            return false;
+        } else if self.flows.len() < CONNECTION_LIMIT
             || self.flows.values().filter(|flow| !flow.is_evicted).count() < CONNECTION_LIMIT
         {
             return true;
@@ -377,6 +380,15 @@ mod tests {
         window: u16,
         length: usize,
     ) -> Vec<(i32, usize)> {
+        if let Arrival::New(_) =
+            tcp.receive(ENDS, ack.is_none(), &packet(options, place, ack, window, length))
+        {
+            tcp.accept(ENDS);
+        }
+        sent(tcp)
+    }
+
+    fn packet(options: &[u8], place: i32, ack: Option<i32>, window: u16, length: usize) -> Vec<u8> {
         let length = options.len() + length;
         let header = Ipv4Repr {
             src_addr: GUEST,
@@ -397,10 +409,7 @@ mod tests {
         segment.set_syn(ack.is_none());
         segment.set_ack(ack.is_some());
         segment.set_window_len(window);
-        if let Arrival::New(_) = tcp.receive(ENDS, ack.is_none(), &ip.into_inner()) {
-            tcp.accept(ENDS);
-        }
-        sent(tcp)
+        ip.into_inner()
     }
 
     fn sent(tcp: &mut Tcp) -> Vec<(i32, usize)> {
@@ -427,6 +436,24 @@ mod tests {
         tcp.socket(ENDS).unwrap().send_slice(b"reply").unwrap();
         assert!(send(&mut tcp, place, ack, 0, 8).iter().all(|(_, length)| *length == 0));
         assert!(send(&mut tcp, place + 8, ack, 1000, 0).contains(&(first, 5)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn connections_that_cannot_be_told_of_their_end_are_bounded() {
+        let mut tcp = Tcp::new();
+        let open = |tcp: &mut Tcp, port: usize| {
+            let ends = Ends { guest: SocketAddrV4::new(GUEST, port as u16), ..ENDS };
+            let is_new = matches!(tcp.receive(ends, true, &packet(&[], 0, None, 1000, 0)), Arrival::New(_));
+            tcp.accept(ends);
+            tcp.release(ends);
+            is_new
+        };
+        assert_eq!(
+            (0..3 * CONNECTION_LIMIT).filter(|port| open(&mut tcp, *port)).count(),
+            2 * CONNECTION_LIMIT
+        );
+        while !sent(&mut tcp).is_empty() {}
+        assert!(open(&mut tcp, 60_000));
     }
 
     #[tokio::test(start_paused = true)]

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use cloche_policy::Host;
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
+use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 
 use super::reveal::Syntax;
@@ -83,6 +84,12 @@ impl Secrets {
                     .map(|syntax| syntax.write(value))
                     .to_vec();
                 forms.extend(escaped_forms(value));
+                // A server may read a cookie, or a body of any type, as a form.
+                if value.contains(['+', '%']) {
+                    let decoded =
+                        percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned();
+                    forms.extend(escaped_forms(&decoded).into_iter().chain([decoded]));
+                }
                 forms.extend(
                     base64_forms(value.as_bytes())
                         .flat_map(|form| [form.replace('+', "-").replace('/', "_"), form]),
@@ -151,6 +158,16 @@ mod tests {
     use cloche_protocol::secret::Place;
 
     use super::*;
+
+    #[test]
+    fn a_value_that_was_read_as_a_form_is_masked() {
+        let (secrets, placeholder) = Secrets::one("mari+gold%41/", &[Place::Headers]);
+        let pairs = secrets.echoes(&"api.test".parse().unwrap(), 443);
+        let mut replacer = Replacer::new(pairs, secrets.suspicion.clone());
+        for echo in ["mari goldA/", r"mari goldA\/", "mari%20goldA%2F"] {
+            assert_eq!(replacer.apply(echo.into()), placeholder, "{echo}");
+        }
+    }
 
     #[test]
     fn a_value_is_masked_as_each_usual_library_writes_it() {

@@ -5,6 +5,7 @@
 //! time. So one wait on a long prefix, which the value's rest does not follow, makes every stream
 //! of the sandbox wary: from then on each unfinished word waits, whatever it is.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use cloche_policy::Reason;
 use memchr::memmem;
+use percent_encoding::percent_decode;
 use zeroize::Zeroizing;
 
 /// A prefix this short ends pieces by chance.
@@ -168,18 +170,24 @@ impl Replacer {
 
 /// A server would decode the value's start with an unfinished escape, and its echo of the rest would pass the mask.
 pub fn check_what_precedes(text: &[u8]) -> Result<(), Refusal> {
-    let digits = text.iter().rev().take(4).take_while(|byte| byte.is_ascii_hexdigit()).count();
-    match (&text[..text.len() - digits], digits) {
-        ([.., b'%'], 0..2) | ([.., b'\\'], 0) | ([.., b'\\', b'u'], 0..4) => {
-            Err((Reason::InvalidRequest, "a placeholder follows an unfinished `%` or `\\` escape"))
-        }
-        _ => Ok(()),
+    let is_open = |text: &[u8]| {
+        let digits = text.iter().rev().take(4).take_while(|byte| byte.is_ascii_hexdigit()).count();
+        matches!(
+            (&text[..text.len() - digits], digits),
+            ([.., b'%'], 0..2) | ([.., b'\\'], 0) | ([.., b'\\', b'u'], 0..4)
+        )
+    };
+    // A query or a form may hold JSON.
+    let end = end_of(&[], text);
+    if is_open(&end) || is_open(&Cow::from(percent_decode(&end))) {
+        return Err((Reason::InvalidRequest, "a placeholder follows an unfinished `%` or `\\` escape"));
     }
+    Ok(())
 }
 
 /// Of the two together, as much as an escape can take.
 fn end_of(first: &[u8], second: &[u8]) -> Vec<u8> {
-    let last = |text: &[u8]| text[text.len().saturating_sub(6)..].to_vec();
+    let last = |text: &[u8]| text[text.len().saturating_sub("%5C%75%30%30%30%30".len())..].to_vec();
     last(&[first, &last(second)].concat())
 }
 

@@ -100,7 +100,7 @@ impl Secrets {
         to: Destination<'_>,
         revealed: &mut Revealed,
     ) -> Result<Replacer, Withheld> {
-        let syntax = match content_type(head) {
+        let syntax = match content_type(head).split(';').next().unwrap_or_default() {
             kind if kind.contains("json") => Syntax::Json,
             kind if kind.contains("x-www-form-urlencoded") => Syntax::Form,
             _ => Syntax::Plain,
@@ -290,8 +290,8 @@ mod tests {
     #[test]
     fn a_value_never_finishes_an_escape() {
         let (secrets, placeholder) = Secrets::one(VALUE, &[Place::Headers, Place::Body]);
-        let open =
-            ["%", "a%4", r"\", r"\u", r"\u0", r"\u00A"].map(|text| (text, Some(Reason::InvalidRequest)));
+        let open = ["%", "a%4", r"\", r"\u", r"\u0", r"\u00A", "%5Cu0", "%5c%75%30%30%30"]
+            .map(|text| (text, Some(Reason::InvalidRequest)));
         for (before, refusal) in
             open.into_iter().chain(["", "%20", "%z", r"\n", r"\u00A0"].map(|text| (text, None)))
         {

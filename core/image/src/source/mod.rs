@@ -30,6 +30,11 @@ pub struct Imported {
     pub name: Option<String>,
 }
 
+/// The file or folder that this image would be read from. `None` for a name.
+pub fn local_path(image: &str) -> Option<PathBuf> {
+    Source::recognise(image).map(|source| source.path)
+}
+
 impl Source {
     /// `None` for what can only be a name.
     pub fn recognise(text: &str) -> Option<Self> {

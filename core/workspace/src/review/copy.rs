@@ -212,6 +212,8 @@ impl Copy {
     /// What [`keep_in`](Self::keep_in) makes. They never change.
     pub const KEPT_FILES: [&str; 2] = ["disk", REPOSITORIES];
     pub const UNPACKED: &str = "unpacked";
+    /// Within that.
+    pub const ROOT: &str = "root";
 
     pub fn disk(&self) -> PathBuf {
         self.folder.join("disk")
@@ -223,10 +225,10 @@ impl Copy {
         if !unpacked.exists() {
             let staged =
                 tempfile::tempdir_in(&self.folder).map_err(|error| failed("use", &self.folder, &error))?;
-            disk::unpack(&self.disk(), staged.path(), "root")?;
+            disk::unpack(&self.disk(), staged.path(), Self::ROOT)?;
             let _ = fs::rename(staged.path(), &unpacked);
         }
-        Ok(unpacked.join("root"))
+        Ok(unpacked.join(Self::ROOT))
     }
 
     /// Gives it a second home, which no cache's upkeep touches, and which outlasts a restart of the host.

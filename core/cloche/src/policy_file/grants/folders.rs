@@ -145,8 +145,9 @@ fn opens(root: &Path, path: &Path) -> bool {
 }
 
 fn local_image(image: &str) -> Option<PathBuf> {
-    match image.strip_prefix("oci:") {
+    let yet_to_be_made = || match image.strip_prefix("oci:") {
         Some(layout) => Some(from_home(cloche_platform::paths::split_at_colons(layout)[0])),
         None => super::super::is_a_path(image).then(|| from_home(image)),
-    }
+    };
+    cloche_image::local_path(image).filter(|path| path.exists()).or_else(yet_to_be_made)
 }

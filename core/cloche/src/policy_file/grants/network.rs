@@ -31,8 +31,9 @@ impl Reachable {
         Ok(reachable)
     }
 
-    pub fn trust_those_of(&mut self, presets: &[Preset]) {
-        self.cas.extend(presets.iter().flat_map(|preset| &preset.upstream_ca).map(|path| real_path(path)));
+    pub fn trust_those_of<'a>(&mut self, presets: impl IntoIterator<Item = &'a Preset>) {
+        self.cas
+            .extend(presets.into_iter().flat_map(|preset| &preset.upstream_ca).map(|path| real_path(path)));
     }
 
     pub fn beyond(&self, old: &Self) -> Vec<Gain> {
