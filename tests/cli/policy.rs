@@ -277,6 +277,10 @@ fn an_import_never_widens() {
         assert!(!said.contains("write: [\".vscode"), "{said}");
         assert_eq!(access(&root), expected, "{filesystem}\n{said}");
     }
+    for (files, is_mounted) in [(json!([]), true), (json!([{"path": "~/.ssh/id"}]), false)] {
+        let settings = json!({"filesystem": {"allowRead": ["~/.ssh/id"]}, "credentials": {"files": files}});
+        assert_eq!(import(&root, settings).contains(".ssh/id:ro"), is_mounted);
+    }
     import(&root, json!({"network": {"allowedDomains": ["a.test"], "httpProxyPort": 8080}}));
     assert_eq!(in_folder(&root, &["policy", "check", "p.yaml", "a.test:443"]).0, 1);
     fs::write(root.path().join("srt.json"), r#"{"network": {"deniedDomains": ["a*.test"]}}"#).unwrap();

@@ -209,7 +209,8 @@ fn no_ca_is_trusted_that_the_guest_could_write_or_that_is_beyond_the_ceiling() {
     let site = Site::new("api.test");
     let ca = site.write("work/ca.pem", site.read("ca.pem"));
     let run = |flags: &str| {
-        let (stdout, stderr) = as_user(&site, &[], &format!("cloche run {flags} echo booted"));
+        let (stdout, stderr) =
+            as_user(&site, &[], &format!("PIP_CERT=$PWD/ca.pem cloche run {flags} echo booted"));
         stdout + &stderr
     };
     let presets = format!("presets: {{corp: {{allow: [api.test], upstream_ca: [{ca:?}]}}}}");
@@ -217,11 +218,19 @@ fn no_ca_is_trusted_that_the_guest_could_write_or_that_is_beyond_the_ceiling() {
     for flags in ["--preset corp", "--upstream-ca work/ca.pem"] {
         assert!(run(&format!("{flags} -v ./work:rw")).contains("could write the CAs"), "{flags}");
         assert_eq!(run(&format!("{flags} -v ./work")), "booted\n");
+        assert!(
+            run(&format!("{flags} -w work sh -c 'echo >>ca.pem'")).contains("0 changes pending, 1 left out")
+        );
     }
     for (network, said) in [("allow: [api.test]", "vouch for servers"), ("presets: [corp]", "booted")] {
         site.write("config/cloche/policy.yaml", format!("{presets}\nceiling: {{network: {{{network}}}}}"));
         assert!(run("--preset corp").contains(said), "{network}");
     }
+    site.write("config/cloche/policy.yaml", "ceiling: {network: {presets: [pip]}}");
+    assert!(
+        run("--preset pip").starts_with("booted")
+            && run("--upstream-ca ca.pem").contains("vouch for servers")
+    );
 }
 
 #[test]

@@ -66,6 +66,21 @@ async fn a_body_that_a_rule_has_read_keeps_its_length_when_a_value_is_put_in() {
     assert!(request.body == r#"{"query":"{a}#marigold"}"# && request.headers.contains("content-length: 24"));
 }
 
+#[tokio::test]
+async fn no_secret_is_added_that_the_guest_already_has() {
+    let site = cloche_tests::Site::new("api.test");
+    let (inside, outside) = (site.write("work/token", "made-up-one"), site.write("token", "made-up-two"));
+    let builder = Sandbox::builder().env("OTHER", "made-up-three").env("A", "old");
+    let sandbox = boot(builder.workspace(cloche::Workspace::review(site.path("work")))).await;
+    let add = async |secret: Secret| {
+        sandbox.add_secret(secret.host("api.test")).await.map_err(|error| error.to_string())
+    };
+    assert!(add(Secret::from_file("A", inside)).await.unwrap_err().contains("would expose"));
+    assert!(add(Secret::new("A", "made-up-three")).await.unwrap_err().contains("the variable `OTHER`"));
+    add(Secret::from_file("A", outside)).await.unwrap();
+    assert!(sh(&sandbox, "echo $A").await.starts_with("cloche_"));
+}
+
 #[test]
 fn the_guest_has_no_say_in_which_cas_are_trusted() {
     let server = Server::start("api.test", 443);

@@ -53,6 +53,9 @@ fn a_job_passes_under_the_policy_suggested_from_its_log_and_little_else_does() {
         --next -s -o /dev/null -w '%{http_code} ' -d hello https://code.test/issues/4/comments \
         --next -s -o /dev/null -w '%{http_code} ' https://plain.test/";
     assert_eq!(run("-f suggested.yaml --log more", others).0, "200 403 403 403 ");
+    run("--log more", "curl -s http://plain.test:9/");
+    code.write("more", code.read("more").replace(r#""port":9,"#, r#""port":0,"#));
+    assert!(code.read("more").contains(r#""port":0,"#));
     let more = as_user(&code, &[], "cloche policy suggest more --denied").0;
     assert!(more.contains("\n    - \"POST code.test:443/issues/4/comments\" # WRITE\n"), "{more}");
 }

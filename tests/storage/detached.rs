@@ -166,6 +166,26 @@ fn a_file_describes_it_and_the_ceiling_binds_each_start_and_each_port() {
 }
 
 #[test]
+fn a_withdrawn_port_stays_so_beside_another_for_the_same_of_the_guests() {
+    let home = Home::default();
+    home.ok("create --name dev -p 0:80 -p 127.0.0.2:0:80", &[]);
+    let third = home.ok("publish dev 127.0.0.3:0:80", &[]);
+    home.ok("unpublish dev", &[third.trim().rsplit(':').next().unwrap()]);
+    home.ok("stop dev", &[]);
+    home.ok("start dev", &[]);
+    let ports = home.json("inspect dev")["ports"].to_string();
+    assert_eq!([1, 2, 3].map(|last| ports.contains(&format!("127.0.0.{last}"))), [true, true, false]);
+}
+
+#[test]
+fn a_copy_into_a_guest_brings_no_secret() {
+    let script = "mkdir -p work/src; echo made-up-value >work/token; echo 'secrets: {A: {hosts: [a.test], from: {file: work/token}}}' >p.yaml
+        cloche create --name dev -f p.yaml; for from in work work/token data work/src; do cloche cp $from dev:/to 2>&1 | grep -c 'would expose'; done
+        cloche exec dev -- find /to";
+    assert_eq!(Home::default().script(script), "dev\n1\n1\n1\n0\n/to\n");
+}
+
+#[test]
 fn a_rules_long_form_is_kept_and_stays_revoked() {
     let (home, server) = (Home::default(), cloche_tests::Server::start("api.test", 443));
     let once = |path| format!("{{rule: api.test/{path}, limit: {{requests: 1}}}}");

@@ -96,14 +96,27 @@ fn a_folder_that_holds_a_secrets_file_is_no_image() {
 }
 
 #[test]
+fn no_image_is_read_through_a_link_that_a_guest_could_have_made() {
+    let script = "mkdir work; ln -s ../image work/link
+        for mode in rw ro; do cloche run -v ./work:/work:$mode -i oci:work/link -- sh -c \"echo $mode\"; done";
+    let (stdout, stderr) = with_image(&Site::new("api.test"), Layer::usual(), json!({}), script);
+    assert!(stdout == "ro\n" && stderr.contains("link"), "{stdout}{stderr}");
+}
+
+#[test]
 fn the_ceiling_sees_a_local_image_where_it_is_read_from() {
     let site = Site::new("api.test");
     site.write("config/cloche/policy.yaml", format!("ceiling: {{mounts: [{:?}]}}", site.path("within")));
     let script = "mkdir within; cp -r image within/a; ln -s ../image within/a:b; cd within
         cloche run -i oci:a:b -- sh -c 'echo beyond'
-        cloche create --name dev -i oci:a; cloche stop dev; cd ..; cloche start dev && echo started; cloche rm -f dev";
+        cloche create --name dev -i oci:a; cloche stop dev; cd ..; cloche start dev && echo started
+        cd within; cloche snapshot create dev snap --disk-only; cloche rm -f dev; cloche run --from snap -i oci:a -- sh -c 'echo copied'";
     let (stdout, stderr) = with_image(&site, Layer::usual(), json!({}), script);
-    assert_eq!((&*stdout, stderr.matches("beyond the machine").count()), ("dev\nstarted\n", 1), "{stderr}");
+    assert_eq!(
+        (&*stdout, stderr.matches("beyond the machine").count()),
+        ("dev\nstarted\ncopied\n", 1),
+        "{stderr}"
+    );
 }
 
 /// Runs a script in which `run` is `cloche run` on the image in the folder `image`.

@@ -55,3 +55,18 @@ fn flags_for_a_copy_come_after_its_changes() {
     );
     assert_eq!(home.script(&script), "a\n[v1/a]\nb\n[]\n[]\n[v1/a]\n[v1/a admin]\n");
 }
+
+#[tokio::test]
+async fn a_secret_that_took_a_variables_name_does_not_stop_the_next_start() {
+    let builder = Sandbox::builder().env("TOKEN", "old").detach(true).name("renamed");
+    let sandbox = builder.max_age(std::time::Duration::from_secs(120)).create().await.unwrap();
+    sandbox
+        .add_secret(Secret::from_command("TOKEN", ["echo", "made-up-value"]).host("api.test"))
+        .await
+        .unwrap();
+    Sandboxes::stop("renamed").await.unwrap();
+    let sandbox = Sandboxes::start("renamed").await.unwrap();
+    assert!(sh(&sandbox, "echo $TOKEN").await.starts_with("cloche_"));
+    Sandboxes::stop("renamed").await.unwrap();
+    Sandboxes::remove("renamed").await.unwrap();
+}

@@ -34,10 +34,13 @@ impl Sandbox {
             self.reach().clone(),
             random::bytes()?,
         );
+        self.secret_files().extend(secret.file().cloned());
         let mut spec = blocking(move || secret.hold_to_ceiling()?.spec(&reach)).await??;
         spec.seed = kept.is_some().then_some(seed);
         let note = move |recipe: &mut Recipe| {
             let Some(kept) = kept else { return };
+            // Its placeholder has taken the place of that, and a start would refuse both.
+            recipe.forget_variable(&kept.name);
             recipe.seeds.insert(kept.name.clone(), seed);
             recipe.rule_changes.note(Verb::AddSecret, kept.name.clone());
             recipe.secrets.push(kept);
@@ -83,10 +86,17 @@ impl Sandbox {
         let connection = self.connection().clone();
         let note = move |recipe: &mut Recipe, left: &Answer| {
             let Answer::Ports(left) = left else { return };
-            // One that asked for any free port is known only by the guest's.
+            // One that asked for any free port is known only by its address and the guest's port.
+            let fixed: Vec<_> = recipe.ports.iter().flat_map(|text| network::parse_port(text)).collect();
+            let mut chosen: Vec<_> = left.iter().filter(|open| !fixed.contains(open)).collect();
             recipe.ports.retain(|text| {
                 network::parse_port(text).is_ok_and(|port| match port.host.port() {
-                    0 => left.iter().any(|open| open.guest == port.guest),
+                    0 => {
+                        let is_its = |open: &mut &PublishedPort| {
+                            (open.host.ip(), open.guest) == (port.host.ip(), port.guest)
+                        };
+                        chosen.extract_if(.., is_its).next().is_some()
+                    }
                     own => own != host_port,
                 })
             });

@@ -1,6 +1,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use cloche_image::Config;
@@ -44,6 +45,7 @@ pub struct Sandbox {
     baseline: Option<Baseline>,
     protected_changes: Vec<ProtectedChange>,
     reach: Reach,
+    secret_files: Mutex<Vec<PathBuf>>,
     /// It is only held, as are the volumes.
     image: Option<Chosen>,
     config: Option<Config>,
@@ -203,6 +205,10 @@ impl Sandbox {
         &self.reach
     }
 
+    pub(crate) fn secret_files(&self) -> MutexGuard<'_, Vec<PathBuf>> {
+        self.secret_files.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn connection(&self) -> &Arc<Connection> {
         &self.connection
     }
@@ -231,6 +237,7 @@ impl Sandbox {
         let mut sandbox = Self::on(link, notices).await?;
         sandbox.defaults = Defaults { user, directory, timeout: record.settings.timeout };
         sandbox.reach = Reach { readable: record.readable.clone(), writable: record.writable.clone() };
+        sandbox.secret_files().extend(record.settings.builder().secret_files().cloned());
         sandbox.config = record.image.clone().map(|(_, config)| config);
         sandbox.entrypoint = record.settings.entrypoint.clone();
         (sandbox.info.name, sandbox.place, sandbox.line) =
@@ -246,6 +253,7 @@ impl Sandbox {
             defaults,
             baseline,
             reach,
+            secret_files,
             notices,
             image,
             config,
@@ -272,7 +280,7 @@ impl Sandbox {
                 return Err(error);
             }
         };
-        (sandbox.config, sandbox.receipt) = (config, receipt);
+        (sandbox.config, sandbox.receipt, sandbox.secret_files) = (config, receipt, secret_files.into());
         sandbox.baseline = Some(baseline).filter(|baseline| !baseline.is_empty());
         sandbox.review = review.filter(|(_, is_writable)| *is_writable).map(|(review, _)| review);
         (sandbox.supervisor, sandbox.defaults, sandbox.reach) = (supervisor, defaults, reach);
@@ -299,6 +307,7 @@ impl Sandbox {
             baseline,
             protected_changes,
             reach,
+            secret_files: Mutex::default(),
             image,
             config,
             entrypoint,

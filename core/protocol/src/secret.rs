@@ -37,6 +37,14 @@ pub struct SecretSpec {
     pub seed: Option<[u8; 16]>,
 }
 
+impl SecretSpec {
+    /// Whether its value is, and is long enough for that to be no chance.
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        let value = self.value.as_ref().map(Value::expose).filter(|value| value.len() >= DISTINCTIVE);
+        value.is_some_and(|value| String::from_utf8_lossy(bytes).contains(value))
+    }
+}
+
 /// Where a secret may go, and what stands for it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Terms {

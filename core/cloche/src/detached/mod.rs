@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use history::Verb;
-pub(crate) use recipe::{Inherited, Recipe, text};
+pub(crate) use recipe::{Inherited, Recipe, kept_image, text};
 pub(crate) use sandboxes::turn;
 pub use sandboxes::{Sandboxes, Stopped};
 pub(crate) use start::create;

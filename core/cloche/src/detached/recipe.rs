@@ -135,18 +135,8 @@ impl Recipe {
             let path = cloche_workspace::real_path(&absolute(&path)?);
             Ok::<_, Error>(KeptWorkspace { path, mode, write, hide })
         };
-        // Each start holds it to the ceiling, from whichever folder.
-        let keep_image = |image: String| match cloche_image::local_path(&image)
-            .filter(|path| path.is_relative())
-        {
-            Some(_) => {
-                let (kind, path) = image.strip_prefix("oci:").map_or(("", &*image), |path| ("oci:", path));
-                absolute(path.as_ref()).map(|path| format!("{kind}{}", path.display()))
-            }
-            None => Ok(image),
-        };
         Ok(Self {
-            image: image.map(keep_image).transpose()?,
+            image: image.map(kept_image).transpose()?,
             entrypoint,
             engine,
             cpus,
@@ -180,6 +170,11 @@ impl Recipe {
             max_age,
             command,
         })
+    }
+
+    pub fn forget_variable(&mut self, name: &str) {
+        self.env.retain(|(own, _)| own != name);
+        self.pass_env.retain(|own| own != name);
     }
 
     pub fn builder(&self) -> SandboxBuilder {
@@ -316,4 +311,13 @@ pub fn text(value: OsString) -> Result<String> {
     value.into_string().map_err(|_| {
         invalid("a detached sandbox stores only text that is UTF-8", "pass other data in a file")
     })
+}
+
+/// The same from whichever folder, as each start holds it to the ceiling.
+pub fn kept_image(image: String) -> Result<String> {
+    if cloche_image::local_path(&image).is_none_or(|path| path.is_absolute()) {
+        return Ok(image);
+    }
+    let (kind, path) = image.strip_prefix("oci:").map_or(("", &*image), |path| ("oci:", path));
+    absolute(path.as_ref()).map(|path| format!("{kind}{}", path.display()))
 }

@@ -148,7 +148,7 @@ async fn boot(turn: Arc<Turn>, mut record: Record, mut settings: Settings, has_r
 /// These are stored even if they are not run now, when the supervisor would refuse them.
 fn refuse_exposure(recipe: &Recipe, secrets: &[SecretSpec]) -> Result<()> {
     let mut words = recipe.entrypoint.iter().chain(&recipe.command).flatten();
-    let exposed = words.find_map(|word| crate::secret::held_in(word, secrets));
+    let exposed = words.find_map(|word| crate::secret::held_in(word.as_bytes(), secrets));
     exposed.map_or(Ok(()), |secret| Err(Error::secret_exposed("the command", secret)))
 }
 

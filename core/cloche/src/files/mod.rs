@@ -12,6 +12,7 @@ use cloche_protocol::files::{FileFacts, FileTask};
 use cloche_protocol::frame::{Decoder, GUEST_LIMIT};
 use cloche_protocol::window::CHUNK;
 use cloche_workspace::Spellings;
+use cloche_workspace::real_path;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
@@ -132,6 +133,7 @@ impl Files<'_> {
     /// links are kept; the copy belongs to the guest's user.
     pub async fn copy_in(&self, from: impl AsRef<Path>, to: impl AsRef<OsStr>) -> Result<()> {
         let from = self.host_path(from.as_ref())?;
+        self.check_holds_no_secret(&from)?;
         let mut task = self.start(FileTask::Unpack, "copy to", to.as_ref()).await?;
         let mut stdin = task.stdin()?;
         let ((sender, mut pieces), root) = (mpsc::channel(QUEUED_PIECES), from.clone());
@@ -230,6 +232,23 @@ impl Files<'_> {
         command.task = Some(task);
         // The guest may have removed the working directory.
         if Path::new(path).has_root() { command.current_dir("/") } else { command }
+    }
+
+    fn check_holds_no_secret(&self, source: &Path) -> Result<()> {
+        let (real, files) = (real_path(source), self.sandbox.secret_files().clone());
+        let mut hidden =
+            cloche_platform::files::data_folder().into_iter().chain(files).map(|path| real_path(&path));
+        match hidden.find(|path| path.starts_with(&real) || real.starts_with(path)) {
+            None => Ok(()),
+            Some(path) => Err(invalid(
+                format!(
+                    "a copy of {} would expose {}, which is cloche's data or a secret",
+                    quoted(source),
+                    quoted(path)
+                ),
+                "copy a smaller folder",
+            )),
+        }
     }
 
     /// The guest could swap a part of such a path for a link.

@@ -83,8 +83,7 @@ impl SandboxBuilder {
             standing.allow.push(crate::network::allow_rule(&rule)?);
         }
         let mut grants = Grants::new(self, standing)?;
-        // The CAs of a built-in one vouch only for its own hosts.
-        grants.network.trust_those_of(presets.iter().filter(|preset| !preset.is_built_in));
+        grants.network.trust_those_of(presets);
         grants.folders.also_read(implied.iter().map(Into::into));
         let (gains, rules) = ceiling.exceeded_by(&grants, reach)?;
         policy.ceiling = rules.map(Box::new);

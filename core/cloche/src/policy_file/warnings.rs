@@ -46,8 +46,7 @@ impl PolicyFile {
             }));
         }
         if let Some(ceiling) = MachinePolicy::load()?.ceiling {
-            let grants = Grants::new(builder, builder.network.policy(&Reach::default())?.0)?;
-            let gains = ceiling.exceeded_by(&grants, &Reach::default())?.0;
+            let gains = ceiling.exceeded_by(&Grants::expanded(builder)?, &Reach::default())?.0;
             warnings.extend(gains.iter().map(|gain| format!("beyond the machine-wide ceiling: {gain}")));
         }
         Ok(warnings)

@@ -120,15 +120,15 @@ fn open_index(
     Ok(url)
 }
 
-/// The index's server chose this name, and so where it leads. Without TLS nothing shows that a private
-/// address is meant, so one is dialled only as the index's own would be.
+/// The index's server chose this name, and so where it leads. Only on port 443 must a server prove that it is meant,
+/// so elsewhere a private address is dialled only as the index's own would be.
 fn open_downloads(preset: &mut Preset, downloads: &str, index: Option<&str>) -> Option<String> {
-    let plain_port = |url: &str| {
-        let place = url.strip_prefix("http://")?.split('/').next()?;
-        Some(place.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok()).unwrap_or(80))
+    let port_of = |url: &str| {
+        let port = url.split('/').nth(2).and_then(|place| place.rsplit_once(':')?.1.parse::<u16>().ok());
+        port.unwrap_or(if url.starts_with("https:") { 443 } else { 80 })
     };
     let (known, url) = (preset.mirrors.len(), preset.open(downloads)?);
-    if plain_port(&url).is_some_and(|port| Some(port) != index.and_then(plain_port)) {
+    if port_of(&url) != 443 && Some(port_of(&url)) != index.map(port_of) {
         preset.mirrors.truncate(known);
     }
     Some(url)
@@ -170,9 +170,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_index_cannot_name_a_plain_port_of_its_choice_at_a_private_address() {
+    fn an_index_cannot_name_a_port_of_its_choice_at_a_private_address() {
         for (index, downloads, may_be_private) in [
-            ("https://index.test/", "https://files.test:8443/", true),
+            ("https://index.test:8443/", "https://files.test/", true),
+            ("https://index.test/", "https://files.test:2375/", false),
             ("http://index.test:8081/", "http://files.test:8081/a:b", true),
             ("http://index.test/", "http://files.test:2375/", false),
             ("https://index.test/", "http://index.test/", false),

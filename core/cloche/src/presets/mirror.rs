@@ -30,6 +30,10 @@ impl Preset {
             authority.rsplit_once('@').map_or((None, authority), |(login, place)| (Some(login), place));
         let (host, port) =
             place.split_at(place.rfind(':').filter(|_| !place.ends_with(']')).unwrap_or(place.len()));
+        // A rule would read `*` and ranges.
+        if port.strip_prefix(':').is_some_and(|port| port.parse::<u16>().is_err()) {
+            return self.leave_out("a URL whose port is not valid");
+        }
         let host = match host.parse() {
             Ok(Host::Address(address)) if address.is_loopback() => "host.internal".into(),
             Ok(Host::Name(name)) if name.as_str() == "localhost" => "host.internal".into(),
@@ -143,6 +147,8 @@ mod tests {
             "https://storage.googleapis.com/",
             "https://s3.amazonaws.com/*/x",
             "https://*.test/",
+            "https://mirror.test:*/",
+            "http://mirror.test:1-65535/",
             "https://mirror.test/mAd3uP7oKeN9xQ2z/simple",
             "https://github.com/acme",
         ] {

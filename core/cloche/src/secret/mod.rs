@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use cloche_policy::SecretHost;
-use cloche_protocol::secret::{DISTINCTIVE, Place, Placeholder, SecretSpec, Terms, Value};
+use cloche_protocol::secret::{Place, Placeholder, SecretSpec, Terms};
 pub(crate) use kept::KeptSecret;
 pub(crate) use source::Source;
 pub use store::{Keeper, SecretStore, StoredSecret};
@@ -230,6 +230,10 @@ impl Secret {
         let spec = self.source.read(self.terms()?, self.ttl, reach)?;
         Ok(SecretSpec { may_log_in: spec.may_log_in && self.may_log_in, ..spec })
     }
+
+    pub(crate) fn file(&self) -> Option<&PathBuf> {
+        if let Source::File(path) = &self.source { Some(path) } else { None }
+    }
 }
 
 /// A secret that is given twice has the hosts of both.
@@ -288,12 +292,8 @@ impl fmt::Debug for Secret {
 }
 
 /// The name of the first of these whose value is in the text.
-pub(crate) fn held_in<'a>(text: &str, secrets: &'a [SecretSpec]) -> Option<&'a str> {
-    let is_in = |value: &str| value.len() >= DISTINCTIVE && text.contains(value);
-    secrets
-        .iter()
-        .find(|secret| secret.value.iter().map(Value::expose).any(is_in))
-        .map(|secret| &*secret.terms.name)
+pub(crate) fn held_in<'a>(text: &[u8], secrets: &'a [SecretSpec]) -> Option<&'a str> {
+    secrets.iter().find(|secret| secret.is_in(text)).map(|secret| &*secret.terms.name)
 }
 
 #[cfg(test)]

@@ -25,10 +25,10 @@ use crate::folders::Mode;
 use crate::images::{self, Chosen};
 use crate::policy_file::MachinePolicy;
 use crate::programs::Reach;
-use crate::secret::{self, Source};
+use crate::secret::{self, Secret};
 use crate::volumes::Lease;
 use crate::{
-    Engine, Mount, Preset, Result, SandboxBuilder, Workspace, find_runtime, invalid, network, quoted,
+    Engine, Mount, Preset, Result, SandboxBuilder, Workspace, find_runtime, invalid, network, presets, quoted,
 };
 
 const LOG_SIZE_MIB: u32 = 32;
@@ -39,6 +39,7 @@ pub struct Settings {
     pub defaults: Defaults,
     pub baseline: Baseline,
     pub reach: Reach,
+    pub secret_files: Vec<PathBuf>,
     pub notices: Vec<String>,
     pub image: Option<Chosen>,
     pub config: Option<cloche_image::Config>,
@@ -98,7 +99,6 @@ impl SandboxBuilder {
             return Err(cell::no_copy());
         }
         let (Plan { folders, implied, baseline }, volumes, own) = self.folders()?;
-        let review = self.review(&own, &folders)?;
         if self.image.as_ref().is_none_or(|image| image == images::HOST) {
             folders.iter().try_for_each(cloche_workspace::check_fits_host_image)?;
             if !self.setup.is_empty() {
@@ -110,13 +110,17 @@ impl SandboxBuilder {
         }
         let image = self.image.as_deref().and_then(cloche_image::local_path).map(|path| real_path(&path));
         let readable = folders.iter().map(|folder| folder.host.clone().into()).chain(image).collect();
-        let reach = task.unwrap_or(Reach { readable, writable: baseline.writable().into() });
+        let mut reach = task.unwrap_or(Reach { readable, writable: baseline.writable().into() });
         check_machine_policy_is_safe(&reach)?;
         let (mut policy, presets) = self.network.policy(&reach)?;
+        let (secret_files, review) =
+            (self.secret_files().cloned().collect(), self.review(own, &presets, &folders)?);
         self.check_trust_is_safe(&presets, &reach)?;
         self.hold_to_ceiling(&mut policy, &presets, &implied, &reach)?;
         let mut gateway = self.network.gateway(policy, &presets)?;
         gateway.secrets = secret::merged(&self.secrets, &reach)?;
+        // The copy leaves out the files of these secrets, but not of those that are added later.
+        reach.readable.extend(review.as_ref().map(|(review, _)| review.root().to_owned()));
         self.inherited.apply_to(&mut gateway)?;
         (gateway.asking, gateway.keeps_history) = (self.ask.checked()?, self.receipt.is_some());
 
@@ -172,6 +176,7 @@ impl SandboxBuilder {
             defaults: self.defaults,
             baseline,
             reach,
+            secret_files,
             notices,
             image: None,
             config: None,
@@ -187,11 +192,21 @@ impl SandboxBuilder {
     pub(crate) fn into_review(mut self) -> Result<Review> {
         self.mounts.retain(|mount| mount.request().is_ok_and(|(request, _)| request.host.exists()));
         let (plan, _, own) = self.folders()?;
-        let review = self.review(&own, &plan.folders)?.map(|(review, _)| review);
+        let reach = Reach { writable: plan.baseline.writable().into(), readable: Vec::new() };
+        // A client that is gone must not keep the changes from their owner.
+        let expand =
+            |name| presets::expand(std::slice::from_ref(name), &MachinePolicy::load().ok()?, &reach).ok();
+        let presets: Vec<_> = self.network.presets.iter().filter_map(expand).flatten().collect();
+        let review = self.review(own, &presets, &plan.folders)?.map(|(review, _)| review);
         review.ok_or_else(|| invalid("there is no workspace under review", "give the sandbox one"))
     }
 
-    fn review(&self, own: &OwnFiles, folders: &[Folder]) -> Result<Option<(Review, bool)>> {
+    fn review(
+        &self,
+        mut own: OwnFiles,
+        presets: &[Preset],
+        folders: &[Folder],
+    ) -> Result<Option<(Review, bool)>> {
         let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.mode != Mode::Live) else {
             return Ok(None);
         };
@@ -210,8 +225,11 @@ impl SandboxBuilder {
                 "mount a smaller folder",
             ));
         }
+        // `apply` must not write these either. A live folder that holds them is refused.
+        own.inputs.extend(MachinePolicy::path().into_iter().chain(crate::agents::places()));
+        own.inputs.extend(self.trusted_cas(presets).map(|(_, path)| path));
         Ok(Some((
-            Review::new(&root, &workspace.hide, workspace.write.as_deref(), own, folders)?,
+            Review::new(&root, &workspace.hide, workspace.write.as_deref(), &own, folders)?,
             workspace.mode == Mode::Review,
         )))
     }
@@ -224,7 +242,7 @@ impl SandboxBuilder {
         let requests: Vec<_> = live.map(Workspace::request).chain(mounts).collect();
         let hidden =
             cloche_platform::files::data_folder().into_iter().chain(self.secret_files().cloned()).collect();
-        let mut own = OwnFiles {
+        let own = OwnFiles {
             hidden,
             volumes: volumes.iter().map(|volume| volume.data.clone()).collect(),
             inputs: self.named_cas().chain(&self.receipt).cloned().collect(),
@@ -232,18 +250,15 @@ impl SandboxBuilder {
             log: self.log.clone(),
         };
         let plan = cloche_workspace::plan(&requests, &own)?;
-        // `apply` must not write these either. A live folder that holds them is refused.
-        own.inputs.extend(MachinePolicy::path().into_iter().chain(crate::agents::places()));
-        own.inputs.extend(trust::of_variables().map(|(_, path)| path));
+        if let Some(image) = self.image.as_deref().and_then(cloche_image::local_path) {
+            cloche_workspace::check_no_planted_link(&image, plan.baseline.writable())?;
+        }
         Ok((plan, volumes, own))
     }
 
     #[doc(hidden)]
     pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.secrets.iter().filter_map(|secret| match &secret.source {
-            Source::File(path) => Some(path),
-            _ => None,
-        })
+        self.secrets.iter().filter_map(Secret::file)
     }
 
     /// Later entries replace earlier ones.

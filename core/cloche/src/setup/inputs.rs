@@ -41,7 +41,7 @@ impl Inputs {
         let env = self.env.iter().map(|(name, value)| ("variable", &**name, value.as_encoded_bytes()));
         let files = self.files.iter().map(|(name, file)| ("file", &**name, &file.contents[..]));
         for (kind, name, bytes) in env.chain(files).chain([("key", "run", self.script.as_bytes())]) {
-            if let Some(secret) = crate::secret::held_in(&String::from_utf8_lossy(bytes), secrets) {
+            if let Some(secret) = crate::secret::held_in(bytes, secrets) {
                 return Err(Error::new(
                     ErrorCode::SecretExposed,
                     format!(

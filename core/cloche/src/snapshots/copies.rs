@@ -96,8 +96,10 @@ fn merged(asked: SandboxBuilder, description: &Description) -> Result<SandboxBui
         inherited: _,
     } = asked;
     let mut recipe = description.sandbox.settings.clone();
-    let is_another_image =
-        image.is_some_and(|image| image != recipe.image.as_deref().unwrap_or(crate::images::HOST));
+    let is_another_image = image
+        .map(crate::detached::kept_image)
+        .transpose()?
+        .is_some_and(|image| image != recipe.image.as_deref().unwrap_or(crate::images::HOST));
     if is_another_image || !setup.is_empty() || workspace.is_some() || disk_mib.is_some() {
         return Err(invalid(
             "a snapshot brings its own image, workspace and disk",

@@ -124,9 +124,10 @@ fn bare(description: Description) -> Result<Description> {
         is_writable: workspace.mode == Mode::Review,
     });
     let mut settings = settings.without_grants();
-    settings.image = image
-        .as_ref()
-        .map(|_| settings.image.as_deref().filter(|name| *name != HOST).map_or("imported".into(), text));
+    // A path means nothing on another machine.
+    let is_a_name = |name: &&str| *name != HOST && cloche_image::local_path(name).is_none();
+    settings.image =
+        image.as_ref().map(|_| settings.image.as_deref().filter(is_a_name).map_or("imported".into(), text));
     let sandbox = Record {
         has_own_image: image.is_some(),
         image: image.map(|(_, config)| (String::new(), config)),

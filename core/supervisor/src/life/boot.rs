@@ -69,12 +69,12 @@ impl Sandbox {
         self.machine.spec().origin.is_some() || self.kept.as_ref().is_some_and(|kept| !kept.is_new)
     }
 
-    pub(super) fn whole_env(&mut self) -> Vec<(String, ByteBuf)> {
+    pub(super) fn whole_env(&self) -> Vec<(String, ByteBuf)> {
         if let Some(premises) = &self.premises {
-            return premises.env(std::mem::take(&mut self.env));
+            return premises.env(self.env.clone());
         }
         let owned = |(name, value): (&str, &str)| (name.to_owned(), ByteBuf::from(value));
-        host::env().map(owned).chain(std::mem::take(&mut self.env)).collect()
+        host::env().map(owned).chain(self.env.clone()).collect()
     }
 
     fn set_up(&mut self, files: Vec<(String, Entry)>, guest: &Guest<'_>) {

@@ -168,6 +168,9 @@ impl Sandbox {
 
     fn change(&mut self, change: Change, to_guest: &Outbox) -> Result<(), Error> {
         let file = if let Change::AddSecret(secret) = &change {
+            if let Some((name, _)) = self.env.iter().find(|(_, value)| secret.is_in(value)) {
+                return Err(Error::secret_exposed(&format!("the variable `{name}`"), &secret.terms.name));
+            }
             self.supplies.checked_file(&secret.terms)?
         } else {
             None

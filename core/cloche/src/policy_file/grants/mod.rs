@@ -122,7 +122,7 @@ impl Grants {
         })
     }
 
-    fn expanded(builder: &SandboxBuilder) -> Result<Self> {
+    pub fn expanded(builder: &SandboxBuilder) -> Result<Self> {
         let (policy, presets) = builder.network.policy(&Reach::default())?;
         let mut grants = Self::new(builder, policy)?;
         grants.network.trust_those_of(&presets);

@@ -31,7 +31,9 @@ impl Reachable {
         Ok(reachable)
     }
 
-    pub fn trust_those_of<'a>(&mut self, presets: impl IntoIterator<Item = &'a Preset>) {
+    /// The CAs of a built-in one vouch only for its own hosts, so they come and go with those.
+    pub fn trust_those_of(&mut self, presets: &[Preset]) {
+        let presets = presets.iter().filter(|preset| !preset.is_built_in);
         self.cas
             .extend(presets.into_iter().flat_map(|preset| &preset.upstream_ca).map(|path| real_path(path)));
     }

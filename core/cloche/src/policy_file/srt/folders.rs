@@ -14,7 +14,10 @@ const PATTERN: [char; 3] = ['*', '?', '['];
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Filesystem {
-    pub deny_read: Vec<String>,
+    /// They are denied too, and no `allowRead` lifts that.
+    #[serde(skip)]
+    pub credentials: Vec<String>,
+    deny_read: Vec<String>,
     allow_read: Vec<String>,
     allow_write: Vec<String>,
     deny_write: Vec<String>,
@@ -37,7 +40,8 @@ pub fn translate(settings: Filesystem, here: &Path, out: &mut Imported) {
     out.note("srt stops the creation of files such as `.bashrc`; cloche protects those that exist, and reports new ones".into());
     out.drop_all("filesystem.", &settings.others);
     let entries = |texts: &[String]| texts.iter().map(|text| Entry::new(text, here)).collect::<Vec<_>>();
-    let (deny_read, allow_read) = (entries(&settings.deny_read), entries(&settings.allow_read));
+    let deny_read = entries(&[&settings.deny_read[..], &settings.credentials].concat());
+    let allow_read = entries(&settings.allow_read);
     let deny_write = entries(&settings.deny_write);
     for deny in deny_read.iter().filter(|deny| deny.path.starts_with("/usr")) {
         out.note(format!("cannot express denyRead {}: the guest's image is all of /usr", quoted(&deny.text)));
@@ -46,6 +50,7 @@ pub fn translate(settings: Filesystem, here: &Path, out: &mut Imported) {
     let readable = |entry: &Entry, key: &str, out: &mut Imported| {
         let reopened = |deny: &Entry| {
             !deny.is_pattern
+                && !settings.credentials.contains(&deny.text)
                 && allow_read.iter().any(|allow| !allow.is_pattern && allow.is_in(deny) && entry.is_in(allow))
         };
         let implied = entry.plan().map(|plan| plan.implied).unwrap_or_default();

@@ -73,7 +73,7 @@ pub fn import_srt(path: impl AsRef<Path>) -> Result<Imported> {
     let mut filesystem = filesystem.unwrap_or_default();
     for CredentialFile { path } in credentials.files {
         out.note(format!("narrowed credentials.files {}: the guest gets no such file", quoted(&path)));
-        filesystem.deny_read.push(path);
+        filesystem.credentials.push(path);
     }
     folders::translate(filesystem, &here, &mut out);
     network::translate(network.unwrap_or_default(), credentials.env_vars, &mut out)?;

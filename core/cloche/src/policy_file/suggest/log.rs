@@ -110,7 +110,8 @@ impl Log {
         if is_allowed && entry.rule.as_ref().is_some_and(|rule| rule.starts_with('{')) {
             self.note("some rules had a protocol or a limit, which the suggested ones lack; add those again");
         }
-        if !is_allowed && entry.reason != "no_matching_rule" {
+        // A guest can ask for port 0, which no rule can name.
+        if !is_allowed && (entry.reason != "no_matching_rule" || entry.port == 0) {
             return Ok(());
         }
         let host = entry
