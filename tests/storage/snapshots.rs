@@ -57,10 +57,12 @@ fn an_import_takes_no_link_in_place_of_its_workspace() {
 
 #[test]
 fn a_resumed_copy_stores_no_secrets_value_in_its_command_and_says_when_that_runs() {
-    let script = "export CLOCHE_ENGINE=qemu; cloche create --name dev; cloche snapshot create dev snap; cloche rm -f dev
+    let home = Home::default();
+    Layer::usual().save(&home.path("image"), json!({}));
+    let script = "export CLOCHE_ENGINE=qemu; cloche create --name dev -i oci:image; cloche snapshot create dev snap; cloche rm -f dev
         copy() { cloche create --name copy --from snap --secret TOKEN@api.test -- echo \"$1\"; }
         copy $TOKEN; grep -rl $TOKEN data/sandboxes; copy other";
-    let said = Home::default().script(script);
+    let said = home.script(script);
     assert!(said.contains("holds the value of the secret") && !said.contains("sandbox.json"), "{said}");
     assert!(said.contains("first runs at the next start") && said.ends_with("copy\n"), "{said}");
 }
