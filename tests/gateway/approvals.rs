@@ -171,7 +171,8 @@ async fn a_late_answer_sends_only_what_was_shown_and_is_still_wanted() {
 #[test]
 fn a_pipe_gets_no_prompt_and_ctrl_c_at_one_interrupts() {
     let server = Server::start("api.test", 443);
-    let run = "cloche run --ask --ask-timeout $0 -- sh -c 'curl -s http://api.test/; exit 3'";
+    // The denial may reach the guest before the signal does.
+    let run = r#"cloche run --ask --ask-timeout $0 -- sh -c "curl -s http://api.test/; sleep $0""#;
     let typed = "import os, pty, sys\npid, user = pty.fork()\npid or os.execvp('sh', ['sh', '-c', *sys.argv[1:]])\nseen = b''\ntry:\n \
         while b'to deny' not in seen: seen += os.read(user, 999) or exit()\n os.write(user, b'\\x03')\nexcept OSError: pass\n\
         print(b'waits: see' in seen, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))";
