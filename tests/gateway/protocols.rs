@@ -36,6 +36,17 @@ async fn websocket_frames_flow_and_are_masked_where_a_rule_lets_them() {
 }
 
 #[tokio::test]
+async fn a_rule_for_websocket_allows_no_request_that_cannot_be_upgraded() {
+    let server = Server::start("api.test", 443);
+    let sandbox = boot(server.known_to(Sandbox::builder()).allow("WEBSOCKET api.test/chat")).await;
+    for (version, status) in [("--http1.0 --no-alpn", "403"), ("--http1.1", "200")] {
+        let ask = format!("{version} -H Connection:Upgrade -H Upgrade:websocket https://api.test/chat");
+        assert_eq!(statuses(&sandbox, &ask).await, status);
+    }
+    assert!(matches!(&server.received()[..], [only] if only.headers.contains("upgrade: websocket")));
+}
+
+#[tokio::test]
 async fn each_event_arrives_before_the_next_is_sent() {
     let site = Site::new("api.test");
     let _server = Daemon::python(&site, 443, SLOW_SERVER);

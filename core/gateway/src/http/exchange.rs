@@ -80,6 +80,10 @@ impl Link {
         request::set_authority(&mut head, host, port)
             .map_err(|why| visit.denial(Reason::NameMismatch, why))?;
         super::remove_listed_headers(&mut head.headers);
+        // HTTP/1.0 has no upgrades. It is sent as a plain request, so it is judged as one.
+        if head.extensions.get::<OnUpgrade>().is_none() {
+            head.headers.remove(hyper::header::UPGRADE);
+        }
         let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         let mut asked = cloche_policy::Request::new(head.method.as_str(), head.uri.path(), headers);
         facts.carried = asked.carried();
