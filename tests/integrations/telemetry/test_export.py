@@ -108,6 +108,12 @@ def test_a_collector_that_stalls_costs_a_warning_and_not_the_run():
     assert done.stdout == "ran\n" and "collector did not take" in done.stderr
 
 
+def test_a_collector_that_refuses_costs_a_warning():
+    with serve(lambda _: (401, {}, b""), tls=False) as collector:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.port}"}
+        assert "collector did not take" in cloche("run", "--", "true", env=env).stderr
+
+
 @pytest.mark.parametrize(("size", "is_taken"), [(60 << 10, True), (65 << 10, False), (64 << 20, False)])
 def test_a_collectors_reply_is_bounded(size, is_taken):
     with serve(lambda _: (200, {}, bytes(size)), tls=False) as collector:

@@ -76,7 +76,7 @@ impl Export {
         let result = span.in_scope(work);
         drop(span);
         let ends = [self.spans.shutdown_with_timeout(PATIENCE), self.logs.shutdown_with_timeout(PATIENCE)];
-        if ends.iter().any(Result::is_err) {
+        if ends.iter().any(Result::is_err) || Client::has_failed() {
             report::say("warning: the OpenTelemetry collector did not take all that was sent");
         }
         result
