@@ -1,6 +1,7 @@
 //! Turns values back into placeholders, in all that a bound host says. That covers every reply, as
 //! a server may repeat what an earlier request told it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
@@ -105,42 +106,68 @@ impl Secrets {
 
 /// How the usual libraries differ from the forms that the gateway itself writes.
 fn escaped_forms(value: &str) -> Vec<String> {
-    let is_never_escaped = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
     if value.chars().all(is_never_escaped) {
         return Vec::new();
     }
+    // Each request needs these, and libraries that agree on the value's own characters write it alike.
+    let distinct = |lists: &[&str]| -> BTreeSet<String> {
+        lists.iter().map(|list| list.chars().filter(|c| value.contains(*c)).collect()).collect()
+    };
+    // RFC 3986, Python, PHP, Java, Ruby, JavaScript and .NET.
+    let bare_in_a_url = distinct(&["~", "~/", "", "*", "~*", "~!'()*", "!()*"]);
+    // Most, Go, Gson and .NET. PHP escapes slashes too.
+    let escaped_in_json = distinct(&["", "<>&", "<>&'=", "<>&'+`\""]);
     let mut forms = Vec::new();
-    for is_upper in [true, false] {
-        let hex = |number: u16, width: usize| match is_upper {
-            true => format!("{number:0width$X}"),
-            false => format!("{number:0width$x}"),
-        };
-        // RFC 3986, Python, PHP, Java, Ruby, JavaScript and .NET.
-        for bare in ["~", "~/", "", "*", "~*", "~!'()*", "!()*"] {
-            let write = |byte: u8| match char::from(byte) {
-                c if is_never_escaped(c) || bare.contains(c) => c.into(),
-                _ => format!("%{}", hex(byte.into(), 2)),
-            };
-            let form: String = value.bytes().map(write).collect();
+    for digits in [b"0123456789ABCDEF", b"0123456789abcdef"] {
+        for bare in &bare_in_a_url {
+            let form = in_a_url(value, bare, digits);
             forms.extend([form.replace("%20", "+"), form]);
         }
-        // Most, Go, Gson and .NET. PHP escapes slashes too.
-        for escaped in ["", "<>&", "<>&'=", "<>&'+`\""] {
-            for is_ascii in [true, false] {
-                let write = |c: char| match escaped.contains(c) || (is_ascii && !c.is_ascii()) {
-                    true => c
-                        .encode_utf16(&mut [0; 2])
-                        .iter()
-                        .map(|unit| format!(r"\u{}", hex(*unit, 4)))
-                        .collect(),
-                    false => Syntax::Json.write(&c.to_string()),
-                };
-                let form: String = value.chars().map(write).collect();
-                forms.extend([form.replace('/', r"\/"), form]);
-            }
+        for escaped in &escaped_in_json {
+            let with_unicode = in_json(value, |c| escaped.contains(c), digits);
+            let in_ascii =
+                (!value.is_ascii()).then(|| in_json(value, |c| escaped.contains(c) || !c.is_ascii(), digits));
+            forms.extend(
+                in_ascii.into_iter().chain([with_unicode]).flat_map(|form| [form.replace('/', r"\/"), form]),
+            );
         }
     }
     forms
+}
+
+fn is_never_escaped(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_')
+}
+
+fn in_a_url(value: &str, bare: &str, digits: &[u8; 16]) -> String {
+    let mut form = String::new();
+    for byte in value.bytes() {
+        match char::from(byte) {
+            c if is_never_escaped(c) || bare.contains(c) => form.push(c),
+            _ => form.extend(['%'].into_iter().chain(hex(byte, digits))),
+        }
+    }
+    form
+}
+
+fn in_json(value: &str, is_escaped: impl Fn(char) -> bool, digits: &[u8; 16]) -> String {
+    let mut form = String::new();
+    for c in value.chars() {
+        match c {
+            _ if is_escaped(c) => {
+                for [high, low] in c.encode_utf16(&mut [0; 2]).iter().map(|unit| unit.to_be_bytes()) {
+                    form.extend([['\\', 'u'], hex(high, digits), hex(low, digits)].as_flattened());
+                }
+            }
+            '\\' | '"' => form.extend(['\\', c]),
+            _ => form.push(c),
+        }
+    }
+    form
+}
+
+fn hex(byte: u8, digits: &[u8; 16]) -> [char; 2] {
+    [byte >> 4, byte & 15].map(|half| digits[usize::from(half)].into())
 }
 
 /// The characters that `value` alone decides, at each of the three offsets that it can have inside
