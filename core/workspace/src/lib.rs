@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use cloche_protocol::folder::Folder;
 use cloche_protocol::{Error, ErrorCode, frame};
 pub use protected::{Change, ProtectedChange, is_protected_name};
-pub use request::{Request, check_fits_host_image, check_no_planted_link, links_to, real_path};
+pub use request::{Request, check_fits_host_image, check_no_planted_link, exposed_by, links_to, real_path};
 pub use spellings::Spellings;
 pub use toolchains::program_folders;
 

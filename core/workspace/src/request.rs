@@ -124,10 +124,7 @@ pub fn real_path(path: &Path) -> PathBuf {
 }
 
 pub fn check_hides(folder: &Folder, hidden: &[PathBuf]) -> Result<(), Error> {
-    let mut hidden = hidden.iter().map(|path| real_path(path));
-    // A real path keeps the spelling that it was given, on a file system that takes others too.
-    let host = fold(folder.host.as_ref());
-    match hidden.find(|path| fold(path).starts_with(&host) || host.starts_with(fold(path))) {
+    match exposed_by(folder.host.as_ref(), hidden) {
         None => Ok(()),
         Some(path) => Err(invalid(
             format!(
@@ -138,6 +135,13 @@ pub fn check_hides(folder: &Folder, hidden: &[PathBuf]) -> Result<(), Error> {
             "mount a smaller folder, or keep CLOCHE_HOME and secrets outside it",
         )),
     }
+}
+
+/// The first of `hidden` that this real path holds, or is in.
+pub fn exposed_by(given: &Path, hidden: &[PathBuf]) -> Option<PathBuf> {
+    // A real path keeps the spelling that it was given, on a file system that takes others too.
+    let (given, mut hidden) = (fold(given), hidden.iter().map(|path| real_path(path)));
+    hidden.find(|path| fold(path).starts_with(&given) || given.starts_with(fold(path)))
 }
 
 /// A folder inside another needs a place that is already there. Gives the host paths that are

@@ -11,8 +11,7 @@ use cloche_platform::machine::from_guest_bytes;
 use cloche_protocol::files::{FileFacts, FileTask};
 use cloche_protocol::frame::{Decoder, GUEST_LIMIT};
 use cloche_protocol::window::CHUNK;
-use cloche_workspace::Spellings;
-use cloche_workspace::real_path;
+use cloche_workspace::{Spellings, exposed_by, real_path};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
@@ -235,10 +234,9 @@ impl Files<'_> {
     }
 
     fn check_holds_no_secret(&self, source: &Path) -> Result<()> {
-        let (real, files) = (real_path(source), self.sandbox.secret_files().clone());
-        let mut hidden =
-            cloche_platform::files::data_folder().into_iter().chain(files).map(|path| real_path(&path));
-        match hidden.find(|path| path.starts_with(&real) || real.starts_with(path)) {
+        let files = self.sandbox.secret_files().clone();
+        let hidden: Vec<_> = cloche_platform::files::data_folder().into_iter().chain(files).collect();
+        match exposed_by(&real_path(source), &hidden) {
             None => Ok(()),
             Some(path) => Err(invalid(
                 format!(
