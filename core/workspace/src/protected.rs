@@ -224,7 +224,8 @@ impl Gap {
 
 /// Refuses at the start what would have all changes left out at the end. `work_trees` are relative to `root`.
 pub fn check_settings(root: &Path, work_trees: &[PathBuf]) -> Result<(), Error> {
-    let within = work_trees.iter().map(|tree| root.join(tree).join(".git"));
+    let nested = work_trees.iter().filter(|tree| !tree.as_os_str().is_empty());
+    let within = nested.map(|tree| root.join(tree).join(".git"));
     for dot_git in repositories_around(&[root.into()]).chain(within) {
         git::named_by_settings(&dot_git).map_err(|Unread(file)| Gap::Settings(file).refusal())?;
     }

@@ -4,6 +4,7 @@ mod image;
 mod limits;
 mod trust;
 
+use std::cell::LazyCell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -194,8 +195,8 @@ impl SandboxBuilder {
         let (plan, _, own) = self.folders()?;
         let reach = Reach { writable: plan.baseline.writable().into(), readable: Vec::new() };
         // A client that is gone must not keep the changes from their owner.
-        let expand =
-            |name| presets::expand(std::slice::from_ref(name), &MachinePolicy::load().ok()?, &reach).ok();
+        let machine = LazyCell::new(|| MachinePolicy::load().ok());
+        let expand = |name| presets::expand(std::slice::from_ref(name), machine.as_ref()?, &reach).ok();
         let presets: Vec<_> = self.network.presets.iter().filter_map(expand).flatten().collect();
         let review = self.review(own, &presets, &plan.folders)?.map(|(review, _)| review);
         review.ok_or_else(|| invalid("there is no workspace under review", "give the sandbox one"))

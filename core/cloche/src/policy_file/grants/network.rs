@@ -34,8 +34,7 @@ impl Reachable {
     /// The CAs of a built-in one vouch only for its own hosts, so they come and go with those.
     pub fn trust_those_of(&mut self, presets: &[Preset]) {
         let presets = presets.iter().filter(|preset| !preset.is_built_in);
-        self.cas
-            .extend(presets.into_iter().flat_map(|preset| &preset.upstream_ca).map(|path| real_path(path)));
+        self.cas.extend(presets.flat_map(|preset| &preset.upstream_ca).map(|path| real_path(path)));
     }
 
     pub fn beyond(&self, old: &Self) -> Vec<Gain> {
